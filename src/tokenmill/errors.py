@@ -1,0 +1,31 @@
+"""Failures that a user can mend. Each message says what went wrong, where, and what to do."""
+
+import re
+from importlib import import_module
+from types import ModuleType
+
+
+class TokenmillError(Exception):
+    """A failure that a user can mend. The command prints it without a traceback and exits 1."""
+
+
+class UsageError(TokenmillError, ValueError):
+    """Options that are invalid or contradict each other. The command exits 2."""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise TokenmillError(
+            f"{purpose} needs the '{extra}' extra ({error}). Install it with: pip install 'tokenmill[{extra}]'"
+        ) from None
+
+
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey. Line feeds stay."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

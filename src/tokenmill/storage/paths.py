@@ -1,0 +1,33 @@
+"""Spelling paths and URLs."""
+
+import os
+import re
+
+PathLike = str | os.PathLike[str]
+
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
+
+
+def is_remote(path: str) -> bool:
+    return _SCHEME.match(path) is not None and not path.startswith("file://")
+
+
+def resolve(path: PathLike) -> str:
+    """The form that every worker can use: an absolute path, or a URL that names one fixed revision."""
+    text = os.fspath(path)
+    if is_remote(text):
+        from tokenmill.storage import remote
+
+        return remote.pin(text.rstrip("/"))
+    return os.path.abspath(os.path.expanduser(text.removeprefix("file://")))
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *filter(None, names)])
+
+
+def redact(text: str) -> str:
+    """Take passwords and signed queries out of any URL in `text`."""
+    return _QUERY.sub(r"\1", _USER_INFO.sub("", text))

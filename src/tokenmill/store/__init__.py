@@ -1,0 +1,1 @@
+"""Datasets in memory and on disk: columns, splits, the manifest and the fingerprint."""

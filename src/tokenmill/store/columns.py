@@ -1,0 +1,269 @@
+"""One-dimensional arrays that lie in files: tokens, masks and document bounds.
+
+Columns pickle, hold no open file, and index with 64 bits. They return fresh arrays that the caller owns.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tokenmill import storage
+from tokenmill.storage.maps import mapped
+
+Array = NDArray[Any]
+Ints = NDArray[np.int64]
+
+_CHUNK = 1 << 22
+# Above this mean length, copying pieces one by one beats building an index for every value.
+_LONG_PIECE = 96
+# Remote pieces closer than this many values are fetched in one request.
+_REMOTE_GAP = 1 << 16
+
+
+class Column(ABC):
+    """Only `read` is required; the other methods are faster where a subclass can do better."""
+
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Array:
+        """Values `start` to `stop`, which must lie within the column."""
+
+    def gather(self, starts: Ints, lengths: Ints) -> Array:
+        """The pieces that begin at `starts`, joined."""
+        pieces = [self.read(a, a + n) for a, n in zip(starts.tolist(), lengths.tolist(), strict=True)]
+        return np.concatenate(pieces) if pieces else np.empty(0, self.dtype)
+
+    def windows(self, starts: Ints, width: int) -> Array:
+        """Pieces of one width, as a matrix."""
+        return self.gather(starts, np.full(len(starts), width)).reshape(len(starts), width)
+
+    def take(self, indices: Ints) -> Array:
+        return self.windows(indices, 1)[:, 0]
+
+    def count_up_to(self, values: Ints) -> Ints:
+        """For a sorted column: how many of its values are at most each of `values`."""
+        low, high = np.zeros(len(values), np.int64), np.full(len(values), len(self))
+        while (unsettled := np.flatnonzero(low < high)).size:
+            middle = (low[unsettled] + high[unsettled]) // 2
+            above = self.take(middle) > values[unsettled]
+            high[unsettled[above]] = middle[above]
+            low[unsettled[~above]] = middle[~above] + 1
+        return low
+
+    def chunks(self, size: int = _CHUNK) -> Iterator[Array]:
+        for start in range(0, len(self), size):
+            yield self.read(start, min(start + size, len(self)))
+
+
+def ragged_index(starts: Ints, lengths: Ints) -> Ints:
+    """Every position in the given pieces, in order."""
+    return np.arange(int(lengths.sum())) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+
+
+def gather_pieces(values: Array, starts: Ints, lengths: Ints) -> Array:
+    if len(starts) and lengths.sum() > _LONG_PIECE * len(starts):
+        stops = starts + lengths
+        return np.concatenate([values[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)])
+    return values[ragged_index(starts, lengths)]
+
+
+class ArrayColumn(Column):
+    """Values in memory, or in a mapped scratch file."""
+
+    def __init__(self, values: Array) -> None:
+        self._values, self.dtype = values, values.dtype
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def read(self, start: int, stop: int) -> Array:
+        return np.array(self._values[start:stop])
+
+    def gather(self, starts: Ints, lengths: Ints) -> Array:
+        return gather_pieces(self._values, starts, lengths)
+
+    def count_up_to(self, values: Ints) -> Ints:
+        return np.searchsorted(self._values, values, side="right")
+
+
+@dataclass(frozen=True)
+class Constant(Column):
+    """`count` times one value."""
+
+    value: int
+    count: int
+    dtype: np.dtype[Any]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def read(self, start: int, stop: int) -> Array:
+        return np.full(stop - start, self.value, self.dtype)
+
+    def gather(self, starts: Ints, lengths: Ints) -> Array:
+        return self.read(0, int(lengths.sum()))
+
+
+@dataclass(frozen=True)
+class FileColumn(Column):
+    """`count` values in a file, from byte `offset` on."""
+
+    path: str
+    dtype: np.dtype[Any]
+    count: int
+    offset: int = 0
+
+    def __len__(self) -> int:
+        return self.count
+
+    def read(self, start: int, stop: int) -> Array:
+        # Not through the map: mapped pages of a long sequential read would count as our memory.
+        values = np.empty(stop - start, self.dtype)
+        if stop > start:
+            storage.read_into(
+                self.path, self.offset + start * self.dtype.itemsize, values.view(np.uint8).data
+            )
+        return values
+
+    def _view(self) -> Array:
+        size = self.offset + self.count * self.dtype.itemsize
+        return np.frombuffer(mapped(self.path, size), self.dtype, self.count, self.offset)
+
+    def gather(self, starts: Ints, lengths: Ints) -> Array:
+        if not lengths.any():
+            return np.empty(0, self.dtype)
+        if storage.is_remote(self.path):
+            return gather_by_reads(self, starts, lengths)
+        return gather_pieces(self._view(), starts, lengths)
+
+    def windows(self, starts: Ints, width: int) -> Array:
+        if storage.is_remote(self.path) or not len(starts):
+            return super().windows(starts, width)
+        values = self._view()
+        return np.ndarray((self.count - width + 1, width), self.dtype, values, 0, values.strides * 2)[starts]
+
+
+def gather_by_reads(column: Column, starts: Ints, lengths: Ints, gap: int = _REMOTE_GAP) -> Array:
+    """Gather with one `read` for each run of neighbouring pieces."""
+    if not len(starts):
+        return np.empty(0, column.dtype)
+    order = np.argsort(starts, kind="stable")
+    low, reach = starts[order], np.maximum.accumulate((starts + lengths)[order])
+    begins_run = np.concatenate([[True], low[1:] > reach[:-1] + gap])
+    run_low, run_high = low[begins_run], reach[np.roll(begins_run, -1)]
+    runs = [column.read(a, b) for a, b in zip(run_low.tolist(), run_high.tolist(), strict=True)]
+    shift = np.cumsum(run_high - run_low) - run_high
+    moved = np.empty_like(starts)
+    moved[order] = low + shift[np.cumsum(begins_run) - 1]
+    return gather_pieces(np.concatenate(runs), moved, lengths)
+
+
+def cut_pieces(starts: Ints, lengths: Ints, bounds: Column) -> tuple[Ints, Ints, Ints]:
+    """Cut pieces at the ends that `bounds` lists.
+
+    Returns, for every resulting piece, the span it lies in, its offset in that span and its length.
+    """
+    starts, lengths = starts[lengths > 0], lengths[lengths > 0]
+    first, last = np.split(bounds.count_up_to(np.concatenate([starts, starts + lengths - 1])), 2)
+    counts = last - first + 1
+    spans = ragged_index(first, counts)
+    span_starts, span_lengths = extents(bounds, spans)
+    low = np.maximum(np.repeat(starts, counts), span_starts)
+    high = np.minimum(np.repeat(starts + lengths, counts), span_starts + span_lengths)
+    return spans, low - span_starts, high - low
+
+
+def extents(ends: Column, indices: Ints) -> tuple[Ints, Ints]:
+    """The start and length of the spans at `indices`, from a column of exclusive ends."""
+    before, after = np.split(ends.take(np.concatenate([np.maximum(indices - 1, 0), indices])), 2)
+    starts = np.where(indices > 0, before, 0).astype(np.int64)
+    return starts, after.astype(np.int64) - starts
+
+
+def read_bounds(ends: Column, first: int, stop: int) -> Ints:
+    """The start of span `first`, then the end of each span up to `stop`."""
+    values = ends.read(max(first - 1, 0), stop).astype(np.int64)
+    return values if first else np.concatenate([[0], values])
+
+
+class Joined(Column):
+    """Several columns end to end. `shifts` are added to each part's values, which turns local ends global."""
+
+    def __init__(
+        self, parts: Sequence[Column], dtype: DTypeLike, shifts: Sequence[int] | None = None
+    ) -> None:
+        self.parts, self.dtype = tuple(parts), np.dtype(dtype)
+        self._shifts = shifts
+        self._ends = np.cumsum([len(part) for part in parts], dtype=np.int64)
+        self._starts = np.concatenate([[0], self._ends])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def _adopt(self, part: int, values: Array) -> Array:
+        values = values.astype(self.dtype, copy=False)
+        return values if self._shifts is None else values + self._shifts[part]
+
+    def read(self, start: int, stop: int) -> Array:
+        pieces = []
+        while start < stop:
+            part = int(np.searchsorted(self._ends, start, side="right"))
+            base, end = int(self._starts[part]), min(stop, int(self._ends[part]))
+            pieces.append(self._adopt(part, self.parts[part].read(start - base, end - base)))
+            start = end
+        return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, self.dtype), *pieces])
+
+    def gather(self, starts: Ints, lengths: Ints) -> Array:
+        parts, offsets, lengths = cut_pieces(starts, lengths, ArrayColumn(self._ends))
+        gathered = [
+            self._adopt(part, self.parts[part].gather(offsets[chosen], lengths[chosen]))
+            for part, chosen in _grouped(parts)
+        ]
+        if len(gathered) < 2:
+            return gathered[0] if gathered else np.empty(0, self.dtype)
+        order = np.argsort(parts, kind="stable")
+        places = np.empty_like(lengths)
+        places[order] = np.cumsum(lengths[order]) - lengths[order]
+        return gather_pieces(np.concatenate(gathered), places, lengths)
+
+    def windows(self, starts: Ints, width: int) -> Array:
+        if len(self.parts) == 1:
+            return self._adopt(0, self.parts[0].windows(starts, width))
+        parts = np.searchsorted(self._ends, starts, side="right")
+        rows = np.empty((len(starts), width), self.dtype)
+        straddles = starts + width > self._ends[parts]
+        for part, chosen in _grouped(np.where(straddles, -1, parts)):
+            if part < 0:
+                rows[chosen] = super().windows(starts[chosen], width)
+            else:
+                local = starts[chosen] - self._starts[part]
+                rows[chosen] = self._adopt(part, self.parts[part].windows(local, width))
+        return rows
+
+    def count_up_to(self, values: Ints) -> Ints:
+        if self._shifts is None or not self.parts:
+            return super().count_up_to(values)
+        counts = np.empty(len(values), np.int64)
+        parts = np.maximum(np.searchsorted(self._shifts, values, side="right") - 1, 0)
+        for part, chosen in _grouped(parts):
+            local = self.parts[part].count_up_to(values[chosen] - self._shifts[part])
+            counts[chosen] = self._starts[part] + local
+        return counts
+
+
+def _grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct key, ascending, with the positions that hold it."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)] if len(keys) else []
+    for low, high in pairwise(edges):
+        yield int(ordered[low]), order[low:high]

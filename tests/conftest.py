@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+from hypothesis import HealthCheck, settings
+
+# Set before any library reads them. Only tokenizers are fetched from the Hub; all else stays on loopback.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_DATASETS_OFFLINE="1",
+    DO_NOT_TRACK="1",
+)
+# What is learnt about a tokenizer takes seconds, so test runs share it, apart from the user's own cache.
+os.environ.setdefault("TOKENMILL_CACHE", str(Path(__file__).parent.parent / "build" / "cache"))
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
