@@ -1,0 +1,178 @@
+"""`tokenmill.json`: what a dataset holds, how it was made, and how to tell that it is whole."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+
+FORMAT_VERSION = 1
+MANIFEST = "tokenmill.json"
+INCOMPLETE = "tokenmill.incomplete"
+CARD = "README.md"
+REJECTS = "rejects.jsonl"
+WORK_FOLDER = ".tokenmill-work"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizerInfo:
+    name: str
+    content_hash: str  # of the tokenizer.json
+    vocabulary_hash: str  # of what each id means: equal for a bundled name and the model's own file
+    vocab_size: int  # the highest id + 1
+    bos: int | None
+    eos: int | None
+    pad: int | None
+    end_of_turn: list[int]
+    special_tokens: dict[str, int]  # those named above, and the other control tokens in common use
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checksum:
+    bytes: int
+    xxh3: str  # XXH3, 64 bits, in hex
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileEntry:
+    path: str  # relative to the dataset's folder
+    split: str
+    size: int
+    checksums: list[Checksum]  # of consecutive ranges, since several workers may write one file
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accounts:
+    """`read` = `kept` + all of `dropped`. Empty and rejected documents are two of the rules there."""
+
+    read: int
+    kept: int
+    dropped: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitInfo:
+    documents: int | None  # kept; None where a foreign source did not say
+    tokens: int  # kept, separators included and padding not
+    rows: int | None
+    padding: int
+    cut_documents: int | None  # that lie in more than one row
+    has_mask: bool
+    fingerprint: str
+    document_accounts: Accounts | None
+    token_accounts: Accounts
+    counts: dict[str, int]  # of what was seen on the way, such as `text_bytes` or `control_tokens`
+    derived: bool = False  # a copy of the other splits, left out of totals and checks
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputInfo:
+    name: str  # relative to the folder that holds all inputs
+    split: str  # as given; `--split-ratios` may have spread its documents
+    size: int | None
+    stamp: str | None
+    documents: int | None  # what it gave to the store
+    tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest(Mapping[str, Any]):
+    """Read it by attribute, or like the JSON that it is stored as."""
+
+    format_version: int = FORMAT_VERSION
+    format: str
+    fingerprint: str
+    dtype: str
+    seq_len: int | None
+    row_len: int | None
+    pack: str | None
+    eod: int | None
+    eod_text: str | None
+    bos: int | None  # the id put before each document, if any
+    tokenizer: TokenizerInfo | None
+    splits: dict[str, SplitInfo]
+    command: str  # "build" or "convert"
+    options: dict[str, Any]  # the command's keywords that shape the data
+    tokenization: dict[str, Any]  # the engine that ran, what was checked and against which reference
+    versions: dict[str, str]
+    notices: list[str] = field(default_factory=list)
+    card_xxh3: str | None = None  # of the README as written, to tell it from one that the user edited
+    inputs: list[InputInfo] = field(default_factory=list)
+    files: list[FileEntry] = field(default_factory=list)
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self.__dataclass_fields__:
+            raise KeyError(key)
+        return _plain(getattr(self, key))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.__dataclass_fields__)
+
+    def __len__(self) -> int:
+        return len(self.__dataclass_fields__)
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def parse_file_entry(raw: dict[str, Any]) -> FileEntry:
+    return FileEntry(**raw | {"checksums": [Checksum(**item) for item in raw["checksums"]]})
+
+
+def _parse_split(raw: dict[str, Any]) -> SplitInfo:
+    accounts = {key: raw[key] and Accounts(**raw[key]) for key in ("document_accounts", "token_accounts")}
+    return SplitInfo(**raw | accounts)
+
+
+def _parse(raw: dict[str, Any]) -> Manifest:
+    nested = {
+        "tokenizer": raw["tokenizer"] and TokenizerInfo(**raw["tokenizer"]),
+        "splits": {name: _parse_split(split) for name, split in raw["splits"].items()},
+        "inputs": [InputInfo(**item) for item in raw["inputs"]],
+        "files": [parse_file_entry(item) for item in raw["files"]],
+    }
+    manifest = Manifest(**raw | nested)
+    for entry in manifest.files:
+        if entry.path.startswith("/") or ".." in entry.path.split("/"):
+            raise ValueError(f"it lists {entry.path!r}, which is outside the dataset")
+    return manifest
+
+
+def read_manifest(folder: str) -> Manifest | None:
+    """None where there is no manifest. Whether the folder is finished is `refuse_unfinished`'s to say."""
+    path = storage.join(folder, MANIFEST)
+    try:
+        raw = json.loads(storage.read_bytes(path))
+        if raw["format_version"] > FORMAT_VERSION:
+            raise TokenmillError(
+                f"{storage.redact(path)} has format version {raw['format_version']}, and this tokenmill "
+                f"reads up to {FORMAT_VERSION}. Upgrade tokenmill."
+            )
+        return _parse(raw)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise TokenmillError(
+            f"{storage.redact(path)} is damaged ({type(error).__name__}: {error}). "
+            "Copy it again from the original, or rebuild the dataset."
+        ) from None
+
+
+def write_manifest(folder: str, manifest: Manifest) -> None:
+    storage.write_bytes(storage.join(folder, MANIFEST), json.dumps(dict(manifest), indent=1).encode() + b"\n")
+
+
+def refuse_unfinished(folder: str) -> None:
+    if storage.exists(storage.join(folder, INCOMPLETE)):
+        raise TokenmillError(
+            f"{storage.redact(folder)} is unfinished: it is being written, or its writer was interrupted. "
+            "Run the command that made it again to finish it."
+        )

@@ -1,0 +1,72 @@
+"""What every format is read into, and written from."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tokenmill.store.columns import Column
+from tokenmill.store.manifest import Manifest, TokenizerInfo
+
+# One for each document of a store. `end` is exclusive and counts tokens from the start of the shard.
+DOCUMENT = np.dtype([("end", "<u8"), ("line", "<u8"), ("source", "<u4"), ("flags", "<u4")])
+CONVERSATION = 1  # a flag: packing never cuts this document
+UNKNOWN_SOURCE = 0xFFFFFFFF
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """One stream of tokens, and whatever else is known about it. Positions never count padding."""
+
+    tokens: Column
+    mask: Column | None = None  # uint8 for each token, 1 = train. None: all are trained
+    ends: Column | None = None  # each document's exclusive end. None: the files keep no bounds
+    origins: Column | None = None  # a DOCUMENT for each of `ends`; read its line, source and flags
+    row_len: int | None = None  # the stored width. None: the stream is not cut into rows
+    seq_len: int | None = None  # the trainer's length for those rows: `row_len` or one less
+    row_ends: Column | None = None  # for rows of unequal fill (best-fit). None: one every `row_len`
+    separator_first: bool = False  # the separator opens each document, as in llm.c
+
+    @property
+    def row_count(self) -> int | None:
+        """Without `row_ends` only the last row can be short."""
+        if self.row_ends is not None:
+            return len(self.row_ends)
+        return None if self.row_len is None else -(-len(self.tokens) // self.row_len)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hints:
+    """What the user says about files that do not say it themselves."""
+
+    dtype: str | None = None
+    eod: int | None = None
+    row_len: int | None = None
+    # The names of these in messages: `dtype=` in Python, `--source-dtype` on the command line.
+    spelling: dict[str, str] = field(default_factory=lambda: {"dtype": "dtype=", "eod": "eod="})
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenedSplit:
+    """A split of a dataset on disk, with the facts needed to use it."""
+
+    name: str
+    format: str
+    data: Split
+    fingerprint: str
+    manifest: Manifest | None  # None for a foreign dataset, whose fingerprint is sampled
+    eod: int | None
+
+    @property
+    def tokenizer(self) -> TokenizerInfo | None:
+        return self.manifest.tokenizer if self.manifest else None
+
+    @property
+    def pad(self) -> int:
+        """The id that fills a short row."""
+        return padding_id(self.tokenizer, self.eod)
+
+
+def padding_id(tokenizer: TokenizerInfo | None, eod: int | None) -> int:
+    if tokenizer is not None and tokenizer.pad is not None:
+        return tokenizer.pad
+    return eod or 0
