@@ -42,6 +42,7 @@ class FileEntry:
     split: str
     size: int
     checksums: list[Checksum]  # of consecutive ranges, since several workers may write one file
+    tokens: int | None = None  # stored, padding included; only where the size does not tell
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,10 @@ import numpy as np
 from tokenmill.store.columns import Column
 from tokenmill.store.manifest import Manifest, TokenizerInfo
 
-# One for each document of a store. `end` is exclusive and counts tokens from the start of the shard.
-DOCUMENT = np.dtype([("end", "<u8"), ("line", "<u8"), ("source", "<u4"), ("flags", "<u4")])
+END = np.dtype("<i8")
+MASK = np.dtype("u1")
+# Where a document came from. `source` is an index into the manifest's inputs.
+ORIGIN = np.dtype([("line", "<u8"), ("source", "<u4"), ("flags", "<u4")])
 CONVERSATION = 1  # a flag: packing never cuts this document
 UNKNOWN_SOURCE = 0xFFFFFFFF
 
@@ -20,7 +22,7 @@ class Split:
     tokens: Column
     mask: Column | None = None  # uint8 for each token, 1 = train. None: all are trained
     ends: Column | None = None  # each document's exclusive end. None: the files keep no bounds
-    origins: Column | None = None  # a DOCUMENT for each of `ends`; read its line, source and flags
+    origins: Column | None = None  # an ORIGIN for each of `ends`
     row_len: int | None = None  # the stored width. None: the stream is not cut into rows
     seq_len: int | None = None  # the trainer's length for those rows: `row_len` or one less
     row_ends: Column | None = None  # for rows of unequal fill (best-fit). None: one every `row_len`

@@ -1,0 +1,179 @@
+"""ArrayRecord, as Grain reads it: one record a row, of bare tokens."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.formats.naming import group_by_split
+from tokenmill.formats.probing import damaged, parse_dtype, settle_dtype
+from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
+from tokenmill.storage.copies import local_copy
+from tokenmill.storage.maps import open_file_budget
+from tokenmill.storage.sink import Sink
+from tokenmill.store.blocks import Block
+from tokenmill.store.columns import Array, Column, Ints, Joined, cut_pieces, gather_pieces
+from tokenmill.store.split import Split
+from tokenmill.store.views import Progression
+
+_SUFFIXES = (".arrayrecord", ".array_record")
+_PROBED_RECORDS = 16
+
+
+def _library() -> Any:
+    try:
+        from array_record.python import array_record_module
+    except ImportError as error:
+        raise TokenmillError(
+            "The arrayrecord format needs the array-record package, which runs on Linux and Apple "
+            f"Silicon ({error})."
+        ) from None
+    return array_record_module
+
+
+def _shard_names(target: Target, shard: Shard) -> list[str]:
+    folder = "" if target.is_only_split and target.name == "train" else f"{target.name}/"
+    return [f"{folder}shard_{shard.number:05}.arrayrecord"]
+
+
+def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+    target = part.target
+    with sink.container(_shard_names(target, part.shard)[0], part.shard_tokens) as path:
+        try:
+            # One record a group, as Grain wants. That alone would still compress.
+            writer = _library().ArrayRecordWriter(
+                path, f"group_size:1,{target.compression or 'uncompressed'}"
+            )
+            for block in blocks:
+                for row in target.stored(block):
+                    writer.write(row.tobytes())
+            writer.close()
+        except RuntimeError as error:
+            raise OSError(0, str(error)) from None
+
+
+@functools.lru_cache(maxsize=open_file_budget())
+def _cached_reader(path: str, *identity: int) -> tuple[Any, threading.Lock]:
+    # No read-ahead and no threads: reads are random, and a thread pool does not survive a fork.
+    return _library().ArrayRecordReader(path, "readahead_buffer_size:0,max_parallelism:0"), threading.Lock()
+
+
+@contextlib.contextmanager
+def _reader(path: str) -> Iterator[Any]:
+    local = local_copy(path)
+    status = os.stat(local)
+    try:
+        reader, lock = _cached_reader(local, os.getpid(), status.st_ino, status.st_size, status.st_mtime_ns)
+        with lock:
+            if not reader.ok():
+                reader.close()  # raises with the reason
+                raise RuntimeError("it cannot be read")
+            yield reader
+    except RuntimeError as error:
+        raise TokenmillError(
+            f"{storage.redact(path)} is damaged: {error}. Copy or download it again."
+        ) from None
+
+
+@dataclass(frozen=True)
+class _Records(Column):
+    path: str
+    dtype: np.dtype[Any]
+    rows: int
+    width: int
+
+    def __len__(self) -> int:
+        return self.rows * self.width
+
+    def _rows(self, indices: Iterable[int]) -> Array:
+        with _reader(self.path) as reader:
+            records = reader.read(list(indices))
+        if set(map(len, records)) - {self.width * self.dtype.itemsize}:
+            raise TokenmillError(
+                f"{storage.redact(self.path)} holds records of several lengths, not rows of tokens."
+            )
+        return np.frombuffer(bytearray().join(records), self.dtype)
+
+    def read(self, start: int, stop: int) -> Array:
+        first = start // self.width
+        return self._rows(range(first, -(-stop // self.width)))[start - first * self.width :][: stop - start]
+
+    def gather(self, starts: Ints, lengths: Ints) -> Array:
+        rows, offsets, lengths = cut_pieces(starts, lengths, Progression(self.width, self.width, self.rows))
+        distinct, places = np.unique(rows, return_inverse=True)
+        return gather_pieces(self._rows(distinct.tolist()), places * self.width + offsets, lengths)
+
+    def windows(self, starts: Ints, width: int) -> Array:
+        if width != self.width or (starts % width).any():
+            return super().windows(starts, width)
+        return self._rows((starts // width).tolist()).reshape(-1, width)
+
+
+def _recognise(folder: str, sizes: Mapping[str, int]) -> dict[str, list[str]]:
+    return next(filter(None, (group_by_split(sizes, suffix) for suffix in _SUFFIXES)), {})
+
+
+def _probe(files: SplitFiles, name: str, rows: int) -> tuple[np.dtype[Any], int]:
+    """The dtype and width of a foreign file's rows."""
+    with _reader(files.path(name)) as reader:
+        records = reader.read(sorted({rows * step // _PROBED_RECORDS for step in range(_PROBED_RECORDS)}))
+    size = len(records[0])
+    if any(len(record) != size for record in records) or not size:
+        raise TokenmillError(
+            f"{files.shown(name)} holds records of several lengths. tokenmill reads rows of bare tokens, "
+            "not tf.train.Example or other encodings."
+        )
+    if files.hints.dtype is None:
+        dtype = settle_dtype(files, name, b"".join(records), [size], signed=True)
+    else:
+        dtype = parse_dtype(files.hints.dtype)
+    if size % dtype.itemsize:
+        damaged(files, name, f"its records of {size:,} bytes cannot hold {dtype.name} tokens")
+    return dtype, size // dtype.itemsize
+
+
+def _count_records(path: str) -> int:
+    with _reader(path) as reader:
+        return int(reader.num_records())
+
+
+def _read(files: SplitFiles) -> Split:
+    names = [name for name in files.sizes if name.endswith(_SUFFIXES)]
+    if files.token_counts and files.hints.row_len:
+        dtype, width = parse_dtype(files.hints.dtype), files.hints.row_len
+        counts = {name: files.token_counts[name] // width for name in names}
+    else:
+        counts = {name: _count_records(files.path(name)) for name in names}
+        fullest = max(names, key=counts.__getitem__)
+        if not counts[fullest]:
+            raise TokenmillError(f"{files.shown(fullest)} holds no records.")
+        dtype, width = _probe(files, fullest, counts[fullest])
+    parts = [_Records(files.path(name), dtype, rows, width) for name, rows in counts.items()]
+    return Split(tokens=Joined(parts, dtype), row_len=width, seq_len=width - 1)
+
+
+def _check_dtype(dtype: str, vocab_size: int) -> None:
+    _library()  # before anything is tokenized
+
+
+FORMAT = Format(
+    name="arrayrecord",
+    dtypes=("uint16", "uint32", "int32", "int64"),
+    default_dtypes=("int32",),
+    rows="required",
+    extra_token=True,
+    compressions=("zstd",),
+    shard_tokens=64_000_000,
+    check_dtype=_check_dtype,
+    shard_names=_shard_names,
+    write=_write,
+    recognise=_recognise,
+    read=_read,
+)

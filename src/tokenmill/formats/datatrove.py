@@ -1,0 +1,135 @@
+"""datatrove and nanotron: `SPLIT/*.ds`, each with an index of document ends and a note of its tokenizer."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.formats.naming import group_by_split
+from tokenmill.formats.probing import bare_dtype, bare_tokens, damaged, expect_size, stated_dtype
+from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
+from tokenmill.storage.sink import Sink
+from tokenmill.store.blocks import Block, padded_rows, row_lengths
+from tokenmill.store.columns import FileColumn, Ints
+from tokenmill.store.joining import join_splits
+from tokenmill.store.split import END, MASK, Split
+
+_INDEX, _METADATA, _LOSS = ".index", ".metadata", ".loss"
+
+
+def _name(target: Target, shard: Shard) -> str:
+    return f"{target.name}/{shard.number:05}_tokens.ds"
+
+
+def _has_loss(target: Target) -> bool:
+    return target.data.mask is not None
+
+
+def _shard_names(target: Target, shard: Shard) -> list[str]:
+    return [
+        _name(target, shard) + suffix for suffix in ("", _INDEX, _METADATA, _LOSS)[: 3 + _has_loss(target)]
+    ]
+
+
+def _short_count(count: int) -> str:
+    power = min((len(str(count)) - 1) // 3, 4)
+    return f"{count / 1000**power:#.3g}".rstrip(".") + f" {('', 'k', 'M', 'G', 'T')[power]}T"
+
+
+def _stored_ends(target: Target, block: Block) -> Ints:
+    """Document ends with the padding counted in. Padding becomes a document of its own."""
+    assert block.ends is not None
+    width = target.data.row_len
+    if width is None:
+        return block.ends
+    is_end = np.zeros(len(block.tokens), bool)
+    is_end[block.ends[block.ends > 0] - 1] = True
+    lengths = row_lengths(block, width)
+    rows = padded_rows(is_end, lengths, width, 0)
+    rows[lengths < width, -1] = True
+    return np.flatnonzero(rows) + 1
+
+
+def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+    target, name = part.target, _name(part.target, part.shard)
+    with contextlib.ExitStack() as stack:
+        tokens, index = stack.enter_context(sink.file(name)), stack.enter_context(sink.file(name + _INDEX))
+        loss = stack.enter_context(sink.file(name + _LOSS)) if _has_loss(target) else None
+        written = indexed = 0
+        for block in blocks:
+            stored, ends = target.stored(block), written + _stored_ends(target, block)
+            tokens.write(stored)
+            index.write(ends.astype(END))
+            if loss:
+                loss.write(target.stored_mask(block))
+            written, indexed = written + stored.size, int(ends.max(initial=indexed))
+        if indexed < written:  # a shard of rows can end in mid-document, and datatrove's tools need its end
+            index.write(np.array([written], END))
+    # nanotron splits the first line at its only bar.
+    tokenizer = (target.tokenizer_name or "unknown").replace("|", "_").replace("\n", "_")
+    with sink.file(name + _METADATA) as file:
+        file.write(f"{tokenizer}|{target.dtype.itemsize}\n{written}\n{_short_count(written)}".encode())
+
+
+def _recognise(folder: str, sizes: Mapping[str, int]) -> dict[str, list[str]]:
+    return group_by_split(sizes, ".ds", [".ds" + suffix for suffix in (_INDEX, _METADATA, _LOSS)])
+
+
+def _dtype(files: SplitFiles, names: list[str]) -> np.dtype[Any]:
+    note = names[0] + _METADATA
+    if note in files.sizes:
+        width = storage.read_bytes(files.path(note)).partition(b"\n")[0].strip().rpartition(b"|")[2]
+        if width in (b"2", b"4"):
+            return stated_dtype(files, note, np.dtype(f"<u{int(width)}"))
+    return bare_dtype(files, names)
+
+
+def _read_shard(files: SplitFiles, name: str, dtype: np.dtype[Any]) -> Split:
+    shard = Split(tokens=bare_tokens(files, [name], dtype))
+    if files.named(_INDEX):
+        documents = files.sizes.get(name + _INDEX, 0) // END.itemsize
+        expect_size(files, name + _INDEX, documents * END.itemsize, "its layout")
+        ends = FileColumn(files.path(name + _INDEX), END, documents)
+        tokens = int(ends.read(max(documents - 1, 0), documents).sum())
+        if tokens < len(shard.tokens):
+            damaged(files, name + _INDEX, f"it ends at token {tokens:,} of {len(shard.tokens):,}")
+        expect_size(files, name, tokens * dtype.itemsize, "its index")
+        shard = replace(shard, ends=ends)
+    if files.named(_LOSS):
+        expect_size(files, name + _LOSS, len(shard.tokens), "the number of tokens")
+        shard = replace(shard, mask=FileColumn(files.path(name + _LOSS), MASK, len(shard.tokens)))
+    return shard
+
+
+def _read(files: SplitFiles) -> Split:
+    names = files.named(".ds")
+    dtype = _dtype(files, names)
+    return join_splits([_read_shard(files, name, dtype) for name in names])
+
+
+def _check_dtype(dtype: str, vocab_size: int) -> str | None:
+    return (
+        None
+        if dtype == "uint16"
+        else "Give datatrove's reader token_size=4: it assumes 2 and does not check."
+    )
+
+
+FORMAT = Format(
+    name="datatrove",
+    dtypes=("uint16", "uint32"),
+    default_dtypes=("uint16", "uint32"),
+    rows="optional",
+    extra_token=True,
+    holds_mask=True,
+    holds_bounds=True,
+    shard_tokens=64_000_000,
+    check_dtype=_check_dtype,
+    shard_names=_shard_names,
+    write=_write,
+    recognise=_recognise,
+    read=_read,
+)

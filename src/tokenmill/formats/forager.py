@@ -1,0 +1,174 @@
+"""Data Forager: bare rows, and an index of where each lies. With masks, each row is followed by its own."""
+
+import json
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.formats.probing import bare_dtype, bare_tokens, damaged, expect_size, parse_dtype, stated_dtype
+from tokenmill.formats.raw import write_bare
+from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
+from tokenmill.storage.sink import Sink
+from tokenmill.store.blocks import Block
+from tokenmill.store.columns import FileColumn
+from tokenmill.store.split import MASK, Split
+from tokenmill.store.views import Progression, Reinterpreted, Transformed, strided
+
+_FILES, _SAMPLES, _SCHEMA = (
+    "index/file_location.txt",
+    "index/sample_locations.bin",
+    "index/sample_schema.json",
+)
+_WORD = np.dtype("<i8")
+_PROBED_ROWS = 64
+
+
+def _has_masks(target: Target) -> bool:
+    return target.data.mask is not None or target.data.row_ends is not None
+
+
+def _data_name(target: Target, shard: Shard) -> str:
+    number = f"-{shard.number:05}" if shard.count > 1 else ""
+    return f"tokenized-samples/{target.name}-tokenized-samples{number}.bin"
+
+
+def _token_bytes(target: Target) -> int:
+    return target.dtype.itemsize + _has_masks(target)
+
+
+def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+    target = part.target
+    name = f"{target.name}/{_data_name(target, part.shard)}"
+    if not _has_masks(target):
+        write_bare(name, part, blocks, sink)
+        return
+    with sink.range(name, part.offset * _token_bytes(target)) as file:
+        for block in blocks:
+            # Here 1 means ignore.
+            file.write(np.hstack([target.stored(block).view(np.uint8), target.stored_mask(block) ^ 1]))
+
+
+def _index_names(target: Target, shards: Sequence[Shard]) -> list[str]:
+    return [f"{target.name}/{name}" for name in (_FILES, _SAMPLES, _SCHEMA)[: 2 + _has_masks(target)]]
+
+
+def _write_index(target: Target, shards: Sequence[Shard], sink: Sink) -> None:
+    width = target.data.row_len
+    assert width is not None
+    row_bytes = width * _token_bytes(target)
+    with sink.file(f"{target.name}/{_FILES}") as file:
+        file.write("".join(_data_name(target, shard) + "\n" for shard in shards).encode())
+    with sink.file(f"{target.name}/{_SAMPLES}") as file:
+        for shard in shards:
+            rows = Part(target, shard, shard.start).shard_tokens // width
+            for offsets in Progression(0, row_bytes, rows).chunks(1 << 20):
+                file.write(
+                    np.column_stack(np.broadcast_arrays(shard.number, offsets, row_bytes)).astype(_WORD)
+                )
+    if _has_masks(target):
+        arrays = [
+            {"name": "tokens", "dtype": target.dtype.name, "offset": 0},
+            {"name": "loss_mask", "dtype": "uint8", "offset": width * target.dtype.itemsize},
+        ]
+        schema = {"sample_size": width, "arrays": arrays, "total_bytes_per_sample": row_bytes}
+        with sink.file(f"{target.name}/{_SCHEMA}") as file:
+            file.write(json.dumps(schema, indent=2).encode())
+
+
+def _recognise(folder: str, sizes: Mapping[str, int]) -> dict[str, list[str]]:
+    roots = sorted(
+        {name.removesuffix(index) for name in sizes for index in (_FILES, _SAMPLES) if name.endswith(index)}
+    )
+    return {
+        root.rstrip("/") or posixpath.basename(folder): [
+            name for name in sizes if name.startswith(root) and name.endswith((".bin", _FILES, _SCHEMA))
+        ]
+        for root in roots
+    }
+
+
+def _data_files(files: SplitFiles, root: str) -> tuple[list[str], int]:
+    """The data files in order and the bytes of a row, once the index is seen to list their rows in turn."""
+    entries = max(files.sizes.get(root + _SAMPLES, 0) // (3 * _WORD.itemsize), 1)
+    expect_size(files, root + _SAMPLES, entries * 3 * _WORD.itemsize, "its layout")
+    expect_size(files, root + _FILES, files.sizes.get(root + _FILES, 0), "")
+    listed = storage.read_bytes(files.path(root + _FILES)).decode(errors="replace").splitlines()
+    names = [posixpath.normpath(root + line) for line in listed]
+    index = FileColumn(files.path(root + _SAMPLES), _WORD, entries * 3)
+    row_bytes = int(index.read(2, 3)[0])
+    ends = strided(index, 0, 3, 1, entries).count_up_to(np.arange(len(names)))
+    if not names or ends[-1] != entries or row_bytes <= 0:
+        damaged(files, root + _SAMPLES, f"it does not agree with {_FILES}")
+    for name, rows in zip(names, np.diff(ends, prepend=0).tolist(), strict=True):
+        expect_size(files, name, rows * row_bytes, "the index")
+    probed = np.linspace(0, entries - 1, _PROBED_ROWS).astype(np.int64)
+    numbers, offsets, sizes = index.windows(probed * 3, 3).T
+    in_file = probed - np.append(0, ends)[np.clip(numbers, 0, len(names))]
+    if (sizes != row_bytes).any() or (offsets != in_file * row_bytes).any():
+        raise TokenmillError(f"{files.shown(root + _SAMPLES)} does not list rows of one length in order.")
+    return names, row_bytes
+
+
+def _with_schema(files: SplitFiles, name: str, names: list[str], row_bytes: int) -> Split:
+    try:
+        schema = json.loads(storage.read_bytes(files.path(name)))
+        width = int(schema["sample_size"])
+        arrays = {item["name"]: (parse_dtype(item["dtype"]), item["offset"]) for item in schema["arrays"]}
+        stated_dtype(files, name, arrays["tokens"][0])
+    except (ValueError, KeyError, TypeError) as error:
+        damaged(files, name, f"{type(error).__name__}: {error}")
+    data = bare_tokens(files, names, MASK)
+
+    def column(dtype: np.dtype[Any], offset: int) -> Reinterpreted:
+        return Reinterpreted(
+            strided(data, offset, row_bytes, width * dtype.itemsize, len(data) // row_bytes), dtype
+        )
+
+    split = Split(tokens=column(*arrays["tokens"]), row_len=width, seq_len=width)
+    if "loss_mask" not in arrays:
+        return split
+    return replace(split, mask=Transformed(column(*arrays["loss_mask"]), np.logical_not, MASK))
+
+
+def _read(files: SplitFiles) -> Split:
+    root = next(name.removesuffix(index) for index in (_FILES, _SAMPLES) for name in files.named(index))
+    names, row_bytes = _data_files(files, root)
+    if root + _SCHEMA in files.sizes:
+        return _with_schema(files, root + _SCHEMA, names, row_bytes)
+    dtype = bare_dtype(files, names, row_bytes)
+    if row_bytes % dtype.itemsize:
+        damaged(files, root + _SAMPLES, f"its rows of {row_bytes:,} bytes cannot hold {dtype.name} tokens")
+    width = row_bytes // dtype.itemsize
+    return Split(tokens=bare_tokens(files, names, dtype), row_len=width, seq_len=width)
+
+
+def _check_dtype(dtype: str, vocab_size: int) -> str | None:
+    if dtype == "uint32":
+        return None
+    return (
+        f"These files do not record their type. Give Data Forager token_dtype={dtype}; mlpug "
+        "reads only uint32."
+    )
+
+
+FORMAT = Format(
+    name="forager",
+    dtypes=("uint16", "uint32"),
+    default_dtypes=("uint32",),
+    rows="required",
+    holds_mask=True,
+    trainer_reads_mask=True,
+    writes_ranges=True,
+    check_dtype=_check_dtype,
+    shard_names=lambda target, shard: [f"{target.name}/{_data_name(target, shard)}"],
+    write=_write,
+    index_names=_index_names,
+    write_index=_write_index,
+    recognise=_recognise,
+    read=_read,
+)

@@ -1,0 +1,125 @@
+"""Megatron-LM and GPT-NeoX: `SPLIT_text_document.bin` and `.idx`, a document a sequence."""
+
+import functools
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.formats.naming import group_by_split
+from tokenmill.formats.probing import damaged, expect_size, stated_dtype
+from tokenmill.formats.raw import write_bare
+from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
+from tokenmill.storage.sink import Sink
+from tokenmill.store.blocks import Block, span_range
+from tokenmill.store.columns import Array, Column, Constant, FileColumn, Ints, Joined, read_bounds
+from tokenmill.store.joining import join_splits
+from tokenmill.store.split import END, Split
+from tokenmill.store.views import Progression, Transformed
+
+_MAGIC = b"MMIDIDX\0\0"
+_HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sequences, documents + 1
+_DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 8: "uint16"}
+_LENGTH = np.dtype("<i4")
+_CHUNK = 1 << 20
+
+
+def _prefix(target: Target, shard: Shard) -> str:
+    return f"{target.name}{f'_{shard.number:05}' if shard.count > 1 else ''}_text_document"
+
+
+def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+    write_bare(_prefix(part.target, part.shard) + ".bin", part, blocks, sink)
+
+
+def _bounds(ends: Column, first: int, stop: int) -> Iterator[Ints]:
+    for at in range(first, stop, _CHUNK):
+        yield read_bounds(ends, at, min(at + _CHUNK, stop))
+
+
+def _write_index(target: Target, shards: Sequence[Shard], sink: Sink) -> None:
+    ends = target.data.ends
+    assert ends is not None
+    code = next(code for code, name in _DTYPES.items() if name == target.dtype.name)
+    for shard in shards:
+        first, stop = span_range(ends, shard.start, shard.stop)
+        with sink.file(_prefix(target, shard) + ".idx") as file:
+            file.write(_HEADER.pack(_MAGIC, 1, code, stop - first, stop - first + 1))
+            for bounds in _bounds(ends, first, stop):
+                if np.diff(bounds).max() >= 1 << 31:
+                    raise TokenmillError("Megatron's index cannot hold a document of 2**31 tokens or more.")
+                file.write(np.diff(bounds).astype(_LENGTH))
+            for bounds in _bounds(ends, first, stop):
+                file.write(((bounds[:-1] - shard.start) * target.dtype.itemsize).astype(END))
+            for numbers in Progression(0, 1, stop - first + 1).chunks():
+                file.write(numbers.astype(END))
+
+
+def _recognise(folder: str, sizes: Mapping[str, int]) -> dict[str, list[str]]:
+    # Either file of a pair is enough, so that the other is missed by name.
+    indexed = {name[:-4] + ".idx" for name in sizes if name.endswith((".idx", "_text_document.bin"))}
+    groups = group_by_split(dict.fromkeys(indexed, 0), ".idx", stem_names_split=True)
+    return {
+        split: [name for index in names for name in (index[:-4] + ".bin", index)]
+        for split, names in groups.items()
+    }
+
+
+def _token_position(pointers: Column, itemsize: int, sequences: Array) -> Array:
+    return pointers.take(sequences) // itemsize
+
+
+def _read_pair(files: SplitFiles, prefix: str) -> Split:
+    index, path = prefix + ".idx", files.path(prefix + ".idx")
+    if files.sizes[index] < _HEADER.size:
+        damaged(files, index, "it is shorter than its header")
+    magic, version, code, sequences, bounds = _HEADER.unpack(storage.read_range(path, 0, _HEADER.size))
+    if (magic, version) != (_MAGIC, 1) or code not in _DTYPES or not bounds:
+        damaged(files, index, "it is no Megatron index of integer tokens")
+    size = _HEADER.size + 12 * sequences + 8 * bounds
+    if files.sizes[index] != size + sequences:  # multimodal data has a byte more for each sequence
+        expect_size(files, index, size, "its header")
+    dtype = stated_dtype(files, index, np.dtype(_DTYPES[code]))
+    lengths = FileColumn(path, _LENGTH, sequences, _HEADER.size)
+    starts = FileColumn(path, END, sequences, _HEADER.size + 4 * sequences)
+    last = max(sequences - 1, 0), sequences
+    data_bytes = int(starts.read(*last).sum()) + int(lengths.read(*last).sum()) * dtype.itemsize
+    expect_size(files, prefix + ".bin", data_bytes, "its index")
+    pointers = Joined([starts, Constant(data_bytes, 1, END)], END)
+    documents = FileColumn(path, END, bounds - 1, _HEADER.size + 12 * sequences + 8)
+    return Split(
+        tokens=FileColumn(files.path(prefix + ".bin"), dtype, data_bytes // dtype.itemsize),
+        ends=Transformed(documents, functools.partial(_token_position, pointers, dtype.itemsize), END),
+    )
+
+
+def _read(files: SplitFiles) -> Split:
+    return join_splits([_read_pair(files, name.removesuffix(".idx")) for name in files.named(".idx")])
+
+
+def _check_dtype(dtype: str, vocab_size: int) -> str | None:
+    if (dtype == "uint16") == (vocab_size <= 1 << 16):
+        return None
+    return (
+        "Megatron's --per-dataset-sequences-path ignores the header and would misread this "
+        "type. Do not use it."
+    )
+
+
+FORMAT = Format(
+    name="megatron",
+    dtypes=("uint16", "int32"),
+    default_dtypes=("uint16", "int32"),
+    rows="never",
+    holds_bounds=True,
+    writes_ranges=True,
+    check_dtype=_check_dtype,
+    shard_names=lambda target, shard: [_prefix(target, shard) + ".bin"],
+    write=_write,
+    index_names=lambda target, shards: [_prefix(target, shard) + ".idx" for shard in shards],
+    write_index=_write_index,
+    recognise=_recognise,
+    read=_read,
+)

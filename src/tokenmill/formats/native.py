@@ -1,0 +1,105 @@
+"""The store: `SPLIT/shard_00000.{tokens,docs,mask}`. It has no sequence length."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from tokenmill.formats.naming import group_by_split
+from tokenmill.formats.probing import damaged, expect_size, parse_dtype
+from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
+from tokenmill.storage.sink import Sink, Written
+from tokenmill.store.blocks import Block, span_range
+from tokenmill.store.columns import FileColumn
+from tokenmill.store.joining import join_splits, origins_of
+from tokenmill.store.shard import DOCS, DOCUMENT_BYTES, MASKS, TOKENS, open_shard
+from tokenmill.store.split import END, Split
+from tokenmill.store.views import Slice
+
+
+def _stem(target: Target, shard: Shard) -> str:
+    return f"{target.name}/shard_{shard.number:05}"
+
+
+def _shard_names(target: Target, shard: Shard) -> list[str]:
+    suffixes = [TOKENS, DOCS] if target.data.mask is None else [TOKENS, DOCS, MASKS]
+    return [_stem(target, shard) + suffix for suffix in suffixes]
+
+
+def _write_docs(part: Part, sink: Sink) -> None:
+    data, shard = part.target.data, part.shard
+    assert data.ends is not None
+    documents = span_range(data.ends, shard.start, shard.stop)
+    with sink.file(_stem(part.target, shard) + DOCS) as file:
+        for ends in Slice(data.ends, *documents).chunks():
+            file.write((ends - shard.start).astype(END))
+        for origins in Slice(origins_of(data), *documents).chunks():
+            file.write(origins)
+
+
+def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+    target, stem = part.target, _stem(part.target, part.shard)
+    with contextlib.ExitStack() as stack:
+        tokens = stack.enter_context(sink.file(stem + TOKENS))
+        mask = None if target.data.mask is None else stack.enter_context(sink.file(stem + MASKS))
+        for block in blocks:
+            tokens.write(target.stored(block))
+            if mask:
+                mask.write(target.stored_mask(block))
+    _write_docs(part, sink)
+
+
+def adopt(part: Part, folder: str, ready: Iterable[Written], sink: Sink) -> None:
+    """Make a shard of files that the tokenizing stage wrote, without copying them."""
+    for file in ready:
+        for suffix in filter(file.name.endswith, (TOKENS, MASKS)):
+            sink.adopt(_stem(part.target, part.shard) + suffix, folder, file)
+    _write_docs(part, sink)
+
+
+def _recognise(folder: str, sizes: Mapping[str, int]) -> dict[str, list[str]]:
+    return group_by_split(sizes, TOKENS, [DOCS, MASKS]) if any(name.endswith(DOCS) for name in sizes) else {}
+
+
+def _read_shard(files: SplitFiles, stem: str, has_mask: bool) -> Split:
+    size = files.sizes[stem + TOKENS]
+    documents = max(files.sizes.get(stem + DOCS, 0) // DOCUMENT_BYTES, 1)
+    expect_size(files, stem + DOCS, documents * DOCUMENT_BYTES, "its layout")
+    if files.hints.dtype is None:
+        tokens = int(FileColumn(files.path(stem + DOCS), END, documents).read(documents - 1, documents)[0])
+        if size not in (2 * tokens, 4 * tokens):
+            damaged(
+                files, stem + TOKENS, f"its {size:,} bytes are not the {tokens:,} tokens of its documents"
+            )
+        dtype = np.dtype(f"<u{size // tokens}")
+    else:
+        dtype = parse_dtype(files.hints.dtype)
+    if has_mask:
+        expect_size(files, stem + MASKS, size // dtype.itemsize, "the number of tokens")
+    return open_shard(files.path(stem), dtype, size // dtype.itemsize, documents, has_mask)
+
+
+def _read(files: SplitFiles) -> Split:
+    has_mask = bool(files.named(MASKS))
+    shards = []
+    for name in files.named(TOKENS):
+        shards.append(_read_shard(files, name.removesuffix(TOKENS), has_mask))
+        if shards[-1].tokens.dtype != shards[0].tokens.dtype:
+            damaged(files, name, "its token type is not that of the first shard")
+    return join_splits(shards)
+
+
+FORMAT = Format(
+    name="native",
+    dtypes=("uint16", "uint32", "int32"),
+    default_dtypes=("uint16", "uint32"),
+    rows="never",
+    holds_mask=True,
+    trainer_reads_mask=True,
+    holds_bounds=True,
+    shard_tokens=64_000_000,
+    shard_names=_shard_names,
+    write=_write,
+    recognise=_recognise,
+    read=_read,
+)

@@ -1,0 +1,116 @@
+"""Opening one split of a dataset that was found."""
+
+from dataclasses import replace
+
+import numpy as np
+import xxhash
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.formats import sidecar
+from tokenmill.formats.finding import StoredDataset
+from tokenmill.formats.naming import refuse_gaps
+from tokenmill.formats.probing import expect_size, parse_dtype
+from tokenmill.formats.spec import SplitFiles
+from tokenmill.formats.table import FORMATS
+from tokenmill.store.fingerprint import hash_json
+from tokenmill.store.joining import head
+from tokenmill.store.manifest import Manifest
+from tokenmill.store.split import Hints, OpenedSplit, Split
+
+_PROBES, _PROBE_TOKENS = 8, 256
+
+
+def open_split(
+    dataset: StoredDataset, split: str, hints: Hints | None = None, *, local: str | None = None
+) -> OpenedSplit:
+    """`local` is a folder that holds copies of the split's files, to be read in their place."""
+    hints, manifest = hints or Hints(), dataset.manifest
+    files = SplitFiles(folder=local or dataset.folder, sizes=dataset.files[split], hints=hints)
+    if manifest is None:
+        data = _read_foreign(
+            dataset, replace(files, hints=replace(hints, dtype=hints.dtype or dataset.defaults.dtype))
+        )
+        fingerprint, eod = _sampled_fingerprint(data), dataset.defaults.eod
+    else:
+        data = _read_ours(manifest, split, files)
+        fingerprint, eod = manifest.splits[split].fingerprint, manifest.eod
+    if eod is not None and hints.eod not in (None, eod):
+        raise TokenmillError(
+            f"{storage.redact(dataset.folder)} has the separator {eod}, not {hints.eod}. "
+            f"Leave out {hints.spelling['eod']}."
+        )
+    return OpenedSplit(
+        name=split,
+        format=dataset.format,
+        data=data,
+        fingerprint=fingerprint,
+        manifest=manifest,
+        eod=hints.eod if eod is None else eod,
+    )
+
+
+def _read_foreign(dataset: StoredDataset, files: SplitFiles) -> Split:
+    for name, size in files.sizes.items():
+        if size < 0:
+            expect_size(replace(files, sizes={}), name, size, "")
+    refuse_gaps(storage.redact(dataset.folder), list(files.sizes))
+    data = FORMATS[dataset.format].read(files)
+    return sidecar.without_padding(files, data) if files.named(sidecar.ROWS) else data
+
+
+def _present_sizes(files: SplitFiles) -> dict[str, int]:
+    if storage.is_remote(files.folder):
+        return {name: info.size for name, info in storage.list_files(files.folder).items()}
+    return {name: info.size for name in files.sizes if (info := storage.info(files.path(name)))}
+
+
+def _read_ours(manifest: Manifest, split: str, files: SplitFiles) -> Split:
+    shown, info = storage.redact(files.folder), manifest.splits[split]
+    if not files.sizes:
+        raise TokenmillError(
+            f"The split {split!r} of {shown} is empty. `tokenmill info` says what was dropped."
+        )
+    present = replace(files, sizes=_present_sizes(files))
+    for name, size in files.sizes.items():
+        expect_size(present, name, size, "the manifest")
+    if (
+        files.hints.dtype is not None
+        and parse_dtype(files.hints.dtype).itemsize != np.dtype(manifest.dtype).itemsize
+    ):
+        raise TokenmillError(
+            f"{shown} holds {manifest.dtype} tokens, not {files.hints.dtype}. "
+            f"Leave out {files.hints.spelling['dtype']}."
+        )
+    files = replace(
+        files,
+        hints=Hints(dtype=manifest.dtype, row_len=manifest.row_len),
+        token_counts={entry.path: entry.tokens for entry in manifest.files if entry.tokens is not None},
+    )
+    data = replace(FORMATS[manifest.format].read(files), row_len=manifest.row_len, seq_len=manifest.seq_len)
+    if not info.has_mask:  # a mask that hides only the padding
+        data = replace(data, mask=None)
+    if files.named(sidecar.ROWS):
+        return sidecar.without_padding(files, data)
+    if (
+        data.row_len and data.row_ends is None
+    ):  # shards of concat rows cut documents, so an index would mislead
+        data = replace(data, ends=None)
+    if len(data.tokens) != info.tokens + info.padding:
+        raise TokenmillError(
+            f"{shown} is damaged: the files of {split!r} hold {len(data.tokens):,} tokens, and "
+            "the manifest says "
+            f"{info.tokens + info.padding:,}. Run `tokenmill verify` on it."
+        )
+    return head(data, info.tokens)
+
+
+def _sampled_fingerprint(data: Split) -> str:
+    """From the sizes and a few stretches of tokens. Saved loader states hold it, so it must never change."""
+    count, probe = len(data.tokens), xxhash.xxh3_64()
+    width = min(count, _PROBE_TOKENS)
+    for step in range(_PROBES):
+        start = (count - width) * step // (_PROBES - 1)
+        probe.update(data.tokens.read(start, start + width).astype("<i8").tobytes())
+    documents = None if data.ends is None else len(data.ends)
+    return "sampled-" + hash_json([count, documents, data.mask is not None, probe.hexdigest()])

@@ -1,0 +1,98 @@
+"""What bare bytes settle about their token type."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.formats.spec import SplitFiles
+from tokenmill.store.columns import Column, FileColumn, Joined
+
+_PROBE_BYTES = 1 << 14
+_NO_VOCABULARY_REACHES = 1 << 21
+_ENOUGH_VALUES = 8
+
+
+def parse_dtype(name: Any) -> np.dtype[Any]:
+    try:
+        dtype: np.dtype[Any] | None = np.dtype(name)
+    except TypeError:
+        dtype = None
+    if dtype is None or dtype.kind not in "iu":
+        raise UsageError(f"{name!r} is no integer type. Use uint16, uint32 or int32.")
+    return dtype.newbyteorder("<")
+
+
+def token_width(probe: bytes, sizes: Sequence[int]) -> int | None:
+    """Bytes a token, if only one reading makes sense of the probe and of the sizes of files or records."""
+    words = np.frombuffer(probe[: len(probe) // 4 * 4], "<u4")
+    if any(size % 2 for size in sizes):
+        return None
+    if (words >= _NO_VOCABULARY_REACHES).any():
+        return 2
+    if np.count_nonzero(words) < _ENOUGH_VALUES:
+        return 2 if any(size % 4 for size in sizes) else None
+    if not words[1::2].any():
+        return 8
+    # As pairs of 16-bit ids, every second one would be tiny. That is believable only if all of them are.
+    low, high = words & 0xFFFF, words >> 16
+    if not high.any() or low.max() >= 256:
+        return 4
+    return 2 if any(size % 4 for size in sizes) else None
+
+
+def settle_dtype(
+    files: SplitFiles, name: str, probe: bytes, sizes: Sequence[int], *, signed: bool = False
+) -> np.dtype[Any]:
+    width = token_width(probe, sizes)
+    if width is None:
+        raise TokenmillError(
+            f"{files.shown(name)} does not say how wide its tokens are, and its bytes do not settle it. "
+            f"Give {files.hints.spelling['dtype']} (uint16, uint32 or int32)."
+        )
+    return np.dtype(f"<{'i' if signed and width > 2 else 'u'}{width}")
+
+
+def bare_dtype(files: SplitFiles, names: Sequence[str], row_bytes: int | None = None) -> np.dtype[Any]:
+    """The type of files that hold nothing but tokens."""
+    if files.hints.dtype is not None:
+        return parse_dtype(files.hints.dtype)
+    name = max(names, key=files.sizes.__getitem__)
+    size = files.sizes[name]
+    count = min(size // 8 * 8, _PROBE_BYTES) or size
+    offsets = sorted({0, (size - count) // 16 * 8, (size - count) // 8 * 8})
+    probe = b"".join(storage.read_range(files.path(name), offset, count) for offset in offsets)
+    return settle_dtype(files, name, probe, [row_bytes] if row_bytes else [files.sizes[n] for n in names])
+
+
+def stated_dtype(files: SplitFiles, name: str, stated: np.dtype[Any]) -> np.dtype[Any]:
+    """The type that a file states, which a hint must not contradict."""
+    if files.hints.dtype is not None and parse_dtype(files.hints.dtype).itemsize != stated.itemsize:
+        raise TokenmillError(
+            f"{files.shown(name)} holds {stated.name} tokens, not {files.hints.dtype}. "
+            f"Leave out {files.hints.spelling['dtype']}."
+        )
+    return stated
+
+
+def bare_tokens(files: SplitFiles, names: Sequence[str], dtype: np.dtype[Any]) -> Column:
+    for name in names:
+        if files.sizes[name] % dtype.itemsize:
+            damaged(
+                files, name, f"its {files.sizes[name]:,} bytes are no whole number of {dtype.name} tokens"
+            )
+    parts = [FileColumn(files.path(name), dtype, files.sizes[name] // dtype.itemsize) for name in names]
+    return Joined(parts, dtype)
+
+
+def expect_size(files: SplitFiles, name: str, size: int, according_to: str) -> None:
+    if name not in files.sizes:
+        raise TokenmillError(f"{files.shown(name)} is missing. Copy or download it again.")
+    if files.sizes[name] != size:
+        damaged(files, name, f"it holds {files.sizes[name]:,} bytes, and {according_to} says {size:,}")
+
+
+def damaged(files: SplitFiles, name: str, reason: str) -> NoReturn:
+    raise TokenmillError(f"{files.shown(name)} is damaged: {reason}. Copy or download it again.")

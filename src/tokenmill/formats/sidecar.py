@@ -1,0 +1,56 @@
+"""The bounds of best-fit rows, kept beside a format that pads its rows and has no place for them.
+
+`SPLIT.row_ends` and `SPLIT.document_ends` each hold one 64-bit end a span, in tokens, padding not counted.
+"""
+
+import posixpath
+from dataclasses import replace
+
+from tokenmill.formats.spec import Format, Shard, SplitFiles, Target
+from tokenmill.storage.sink import Sink
+from tokenmill.store.columns import Column, FileColumn
+from tokenmill.store.split import END, Split
+from tokenmill.store.views import Progression, Rearranged
+
+ROWS, DOCUMENTS = ".row_ends", ".document_ends"
+
+
+def _columns(format: Format, target: Target, first: Shard) -> dict[str, Column]:
+    if target.data.row_ends is None or not format.pads_rows:
+        return {}
+    stem = posixpath.join(posixpath.dirname(format.shard_names(target, first)[0]), target.name)
+    columns = {stem + ROWS: target.data.row_ends, stem + DOCUMENTS: target.data.ends}
+    return {name: column for name, column in columns.items() if column is not None}
+
+
+def names(format: Format, target: Target, first: Shard) -> list[str]:
+    return list(_columns(format, target, first))
+
+
+def write(format: Format, target: Target, first: Shard, sink: Sink) -> None:
+    for name, column in _columns(format, target, first).items():
+        with sink.file(name) as file:
+            for ends in column.chunks():
+                file.write(ends.astype(END))
+
+
+def without_padding(files: SplitFiles, stored: Split) -> Split:
+    """The split that `stored`, with its padding, was written from."""
+
+    def column(suffix: str) -> Column | None:
+        found = files.named(suffix)
+        return FileColumn(files.path(found[0]), END, files.sizes[found[0]] // END.itemsize) if found else None
+
+    row_ends = column(ROWS)
+    assert row_ends is not None
+    width = stored.row_len or len(stored.tokens) // len(row_ends)
+    starts = Progression(0, width, len(row_ends))
+    return replace(
+        stored,
+        tokens=Rearranged(stored.tokens, starts, row_ends),
+        mask=None if stored.mask is None else Rearranged(stored.mask, starts, row_ends),
+        ends=column(DOCUMENTS),
+        row_ends=row_ends,
+        row_len=width,
+        seq_len=stored.seq_len or width - 1,
+    )

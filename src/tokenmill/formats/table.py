@@ -1,0 +1,9 @@
+"""Every format. A new one is a module and a line here."""
+
+from tokenmill.formats import arrayrecord, datatrove, forager, llmc, megatron, native, parquet, raw
+
+# In the order of recognition: those whose files are also called `.bin` come before `raw`.
+FORMATS = {
+    module.FORMAT.name: module.FORMAT
+    for module in (native, forager, megatron, datatrove, arrayrecord, llmc, raw, parquet)
+}

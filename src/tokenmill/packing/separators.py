@@ -1,0 +1,26 @@
+"""Moving each document's separator from its end to its start, as llm.c wants it, and back."""
+
+from dataclasses import replace
+
+from tokenmill.store.columns import Column, Constant, Joined
+from tokenmill.store.split import Split
+from tokenmill.store.views import Slice
+
+
+def move_separator(split: Split, eod: int, *, first: bool) -> Split:
+    """Every separator keeps its neighbours but one, which goes round to the other end of the stream.
+
+    A stream that was cut in mid-document has none there to move, and stays as it is. Only formats without
+    masks have the separator first, so no mask needs to move.
+    """
+    tokens, count = split.tokens, len(split.tokens)
+    if split.separator_first == first:
+        return split
+    at = count - 1 if first else 0
+    if count and tokens.read(at, at + 1)[0] == eod:
+        separator = Constant(eod, 1, tokens.dtype)
+        parts: list[Column] = (
+            [separator, Slice(tokens, 0, count - 1)] if first else [Slice(tokens, 1, count), separator]
+        )
+        tokens = Joined(parts, tokens.dtype)
+    return replace(split, tokens=tokens, separator_first=first)
