@@ -1,0 +1,1 @@
+"""Looking into a dataset, checking it and publishing it."""
