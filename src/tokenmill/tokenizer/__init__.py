@@ -1,0 +1,26 @@
+"""Tokenizers by name, and fast engines that are held to the reference's ids."""
+
+from tokenmill.tokenizer.definition import reference
+from tokenmill.tokenizer.encoder import Encoder, engine_names, open_encoder, provenance
+from tokenmill.tokenizer.names import load
+from tokenmill.tokenizer.special import choose_eod, find_control, info, token_text
+from tokenmill.tokenizer.types import Encoded, EngineMismatch, EngineUnusable, Tokenizer
+from tokenmill.tokenizer.vocabulary import token_bytes
+
+__all__ = [
+    "Encoded",
+    "Encoder",
+    "EngineMismatch",
+    "EngineUnusable",
+    "Tokenizer",
+    "choose_eod",
+    "engine_names",
+    "find_control",
+    "info",
+    "load",
+    "open_encoder",
+    "provenance",
+    "reference",
+    "token_bytes",
+    "token_text",
+]

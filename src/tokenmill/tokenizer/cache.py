@@ -1,0 +1,123 @@
+"""Remembering what is costly to learn, on disk and within a process.
+
+Entries on disk appear atomically and carry a checksum. One that is missing or damaged is made again,
+so processes need no lock and the folder may be deleted at any time between builds.
+"""
+
+import atexit
+import contextlib
+import functools
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from typing import Concatenate, ParamSpec, TypeVar
+
+import xxhash
+
+from tokenmill import storage
+from tokenmill._version import __version__
+from tokenmill.tokenizer.types import TokenizerFile
+
+_LAYOUT = 1  # raise it when an entry's meaning changes
+_CHECKSUM_BYTES = 8
+_TOKENIZERS_HELD = 4
+
+P = ParamSpec("P")
+T = TypeVar("T")
+F = TypeVar("F", bound=TokenizerFile)
+
+
+def digest(data: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def entry_name(kind: str, *depends_on: object) -> str:
+    return f"{kind}-{digest(repr((_LAYOUT, __version__, depends_on)).encode())}"
+
+
+def _folder() -> str:
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    root = os.environ.get("TOKENMILL_CACHE") or os.path.join(base, "tokenmill")
+    return os.path.join(os.path.abspath(os.path.expanduser(root)), "tokenizers")
+
+
+@functools.cache
+def _scratch(folder: str) -> str:
+    """Stands in for a `folder` that cannot be written, until the process ends."""
+    scratch = tempfile.mkdtemp(prefix="tokenmill-")
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    _stand_ins[folder] = scratch
+    return scratch
+
+
+_stand_ins: dict[str, str] = {}
+
+
+def copies(name: str) -> Iterator[tuple[str, bytes]]:
+    """The path and unchecked content of each file of that name."""
+    for folder in filter(None, (_stand_ins.get(_folder()), _folder())):
+        path = os.path.join(folder, name)
+        with contextlib.suppress(OSError):
+            yield path, storage.read_bytes(path)
+
+
+def write_file(name: str, data: bytes) -> str:
+    try:
+        path = os.path.join(_folder(), name)
+        storage.write_bytes(path, data, durable=False)
+    except OSError:
+        path = os.path.join(_scratch(_folder()), name)
+        storage.write_bytes(path, data, durable=False)
+    return path
+
+
+def read(name: str) -> bytes | None:
+    for _, stored in copies(name):
+        data = stored[_CHECKSUM_BYTES:]
+        if stored[:_CHECKSUM_BYTES] == xxhash.xxh3_64_digest(data):
+            return data
+    return None
+
+
+def write(name: str, data: bytes) -> None:
+    with contextlib.suppress(OSError):  # with no room anywhere, it is learnt again next time
+        write_file(name, xxhash.xxh3_64_digest(data) + data)
+
+
+def remember(name: str, make: Callable[[], bytes]) -> bytes:
+    data = read(name)
+    if data is None:
+        data = make()
+        write(name, data)
+    return data
+
+
+class _Held:
+    """The results of one function, least recently used first."""
+
+    def __init__(self) -> None:
+        self.clear()
+        os.register_at_fork(after_in_child=self.clear)  # another thread may have held a lock
+
+    def clear(self) -> None:
+        self.lock = threading.RLock()
+        self.results: dict[Hashable, object] = {}
+
+
+def per_process(function: Callable[Concatenate[F, P], T]) -> Callable[Concatenate[F, P], T]:
+    """Hold the last few results by the tokenizer's content. Threads that ask together share one call."""
+    held = _Held()
+
+    @functools.wraps(function)
+    def recall(tokenizer: F, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        key = (tokenizer.content_hash, args, tuple(kwargs.items()))
+        with held.lock:
+            result = held.results.pop(key) if key in held.results else function(tokenizer, *args, **kwargs)
+            held.results[key] = result
+            if len(held.results) > _TOKENIZERS_HELD:
+                del held.results[next(iter(held.results))]
+        return result  # type: ignore[return-value]
+
+    return recall

@@ -1,0 +1,147 @@
+"""The fast engines behind one call. Nothing here vouches for their ids."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from tokenmill.tokenizer.definition import assemble, read_parts
+from tokenmill.tokenizer.texts import Texts, flatten
+from tokenmill.tokenizer.types import Ids, Indices, TokenizerFile
+from tokenmill.tokenizer.vocabulary import facts
+
+CACHE_BYTES_PER_THREAD = 64 << 20
+_SETTLING_BYTES_PER_THREAD = 16 << 20  # of text, after which the rest of a build has taken its memory
+_UNMEASURED_BYTES_PER_THREAD = 512 << 20  # of text between reloads, where memory cannot be measured
+_SMALL_BATCH_BYTES = 256 << 10
+_GIANT_BATCH_BYTES = 32 << 20
+
+
+class Engine(Protocol):
+    def encode(self, texts: Texts, threads: int) -> tuple[Ids, Indices]: ...
+
+
+def _definition(file: TokenizerFile, special_tokens: str) -> bytes:
+    """The engines believe the ids in the file, which the reference does not, and match every added token."""
+    settings, model = read_parts(file)
+    added = [token for token in facts(file).added_tokens if special_tokens == "parse" or not token["special"]]
+    return assemble(settings | {"added_tokens": added}, model)
+
+
+def _private_memory() -> int | None:
+    """The bytes that this process holds apart from mapped files, where the system tells."""
+    try:
+        with open("/proc/self/statm") as file:
+            _, resident, shared, *_ = map(int, file.read().split())
+    except OSError:
+        return None
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+
+
+class _CacheWatch:
+    """gigatoken neither bounds its caches nor tells their size, so the process's growth stands in for it."""
+
+    def __init__(self) -> None:
+        self.text_bytes = 0
+        self.settled: int | None = None
+        self.batches_over = 0
+
+    def is_full(self, batch_bytes: int, threads: int) -> bool:
+        self.text_bytes += batch_bytes
+        if self.text_bytes < _SETTLING_BYTES_PER_THREAD * threads:
+            return False
+        memory = _private_memory()
+        if memory is None:
+            return self.text_bytes > _UNMEASURED_BYTES_PER_THREAD * threads
+        self.settled = self.settled or memory
+        is_over = memory - self.settled > CACHE_BYTES_PER_THREAD * threads
+        self.batches_over = self.batches_over + 1 if is_over else 0
+        return self.batches_over > 2 * threads  # batches in flight come and go; a cache stays
+
+
+_pool_lock = threading.Lock()
+_pool_owner: int | None = None
+
+
+def _has_pool(backend: Any, threads: int) -> bool:
+    """Start gigatoken's one thread pool. A forked child inherits it without its threads."""
+    global _pool_owner
+    if _pool_owner is None:
+        with _pool_lock:
+            is_ours = "RAYON_NUM_THREADS" not in os.environ
+            os.environ.setdefault("RAYON_NUM_THREADS", str(threads))
+            backend.encode_batch([""], parallel=True)
+            if is_ours:
+                del os.environ["RAYON_NUM_THREADS"]
+            _pool_owner = os.getpid()
+    return _pool_owner == os.getpid()
+
+
+@functools.cache
+def _trim() -> Callable[[], object]:
+    import ctypes
+
+    with contextlib.suppress(AttributeError, OSError):
+        return functools.partial(ctypes.CDLL(None).malloc_trim, 0)
+    return lambda: None
+
+
+class Gigatoken:
+    def __init__(self, file: TokenizerFile, special_tokens: str) -> None:
+        self._definition = functools.partial(_definition, file, special_tokens)
+        self._lock = threading.Lock()
+        self._load()
+
+    def _load(self) -> None:
+        import gigatoken
+
+        self._backend: Any = None
+        _trim()()  # glibc keeps freed memory unless it is asked to give it back
+        self._backend = gigatoken.Tokenizer.from_json(self._definition()).backend
+        self._watch = _CacheWatch()
+
+    def encode(self, texts: Texts, threads: int) -> tuple[Ids, Indices]:
+        import awkward as ak
+
+        size = len(texts.data)
+        with self._lock:
+            is_sentencepiece = type(self._backend).__name__ == "SentencePieceTokenizer"
+            if not is_sentencepiece and self._watch.is_full(size, threads):
+                self._load()
+            backend = self._backend
+        # Outside the pool, byte-level calls queue for one worker, whereas SentencePiece calls run side by
+        # side, each with a cache for the whole batch.
+        wants_pool = threads > 1 and size > (_GIANT_BATCH_BYTES if is_sentencepiece else _SMALL_BATCH_BYTES)
+        documents = ak.contents.ListOffsetArray(
+            ak.index.Index64(texts.offsets), ak.contents.NumpyArray(texts.data)
+        )
+        rows = backend.encode_batch(
+            ak.Array(documents), parallel=wants_pool and _has_pool(backend, threads)
+        ).layout
+        return np.asarray(rows.content.data), np.asarray(rows.offsets.data, np.int64)
+
+
+class Splintr:
+    def __init__(self, file: TokenizerFile, special_tokens: str) -> None:
+        import splintr
+
+        self._backend = splintr.from_json_bytes(_definition(file, special_tokens))
+
+    def encode(self, texts: Texts, threads: int) -> tuple[Ids, Indices]:
+        # A document a call stays on the caller's thread, without the GIL, and needs no pool.
+        rows = (self._backend.encode_flat(texts.string(index)) for index in range(len(texts)))
+        return flatten([np.frombuffer(row, "<u4") for row in rows])
+
+
+ENGINES: dict[str, Callable[[TokenizerFile, str], Engine]] = {"gigatoken": Gigatoken, "splintr": Splintr}
+
+
+@functools.cache
+def version(engine: str) -> str:
+    from importlib import metadata
+
+    return metadata.version({"splintr": "splintr-rs", "reference": "tokenizers"}.get(engine, engine))

@@ -1,0 +1,64 @@
+"""Arrow strings as NumPy arrays, and ids by document as one flat array."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.tokenizer.types import Ids, Indices
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Texts:
+    """Documents as UTF-8: number `i` is `data[offsets[i] : offsets[i + 1]]`."""
+
+    def __init__(self, data: NDArray[np.uint8], offsets: Indices) -> None:
+        self.data, self.offsets = data, offsets
+
+    @staticmethod
+    def from_arrow(array: "pa.LargeStringArray") -> "Texts":
+        if not len(array):
+            return Texts.from_strings([])
+        if str(array.type) != "large_string":
+            raise TypeError(f"expected large_string, not {array.type}")
+        _, offset_buffer, data_buffer = array.buffers()
+        offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, array.offset * 8)
+        data = np.frombuffer(data_buffer or b"", np.uint8)
+        return Texts(data[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    @staticmethod
+    def from_strings(strings: Sequence[str]) -> "Texts":
+        encoded = [string.encode() for string in strings]
+        return Texts(np.frombuffer(b"".join(encoded), np.uint8), _offsets(list(map(len, encoded))))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def document(self, index: int) -> NDArray[np.uint8]:
+        return self.data[self.offsets[index] : self.offsets[index + 1]]
+
+    def string(self, index: int) -> str:
+        return str(self.document(index).data, "utf-8")
+
+
+def _offsets(lengths: Sequence[int] | Indices) -> Indices:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:], dtype=np.int64)
+    return offsets
+
+
+def flatten(rows: Sequence[Ids]) -> tuple[Ids, Indices]:
+    return np.concatenate([np.empty(0, np.uint32), *rows]), _offsets(list(map(len, rows)))
+
+
+def replace_rows(ids: Ids, offsets: Indices, rows: dict[int, Ids]) -> tuple[Ids, Indices]:
+    """`rows` are by document, in rising order."""
+    lengths = np.diff(offsets)
+    parts, done = [], 0
+    for index, row in rows.items():
+        parts += [ids[done : offsets[index]], row]
+        done, lengths[index] = offsets[index + 1], len(row)
+    return np.concatenate([*parts, ids[done:]]), _offsets(lengths)

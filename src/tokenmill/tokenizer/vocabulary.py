@@ -1,0 +1,122 @@
+"""What each id stands for, as the reference has it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import orjson
+import tokenizers
+
+from tokenmill.tokenizer import cache
+from tokenmill.tokenizer.definition import read_parts, reference, steps
+from tokenmill.tokenizer.types import TokenizerFile
+
+SPACE_MARK = "▁"
+
+# Byte-level vocabularies spell a visible Latin-1 byte as itself, and the rest as U+0100 onward.
+_INVISIBLE = [byte for byte in range(256) if byte <= 0x20 or 0x7F <= byte <= 0xA0 or byte == 0xAD]
+_BYTE_TO_LETTER = {byte: 0x100 + place for place, byte in enumerate(_INVISIBLE)}
+_LETTER_TO_BYTE = {letter: byte for byte, letter in _BYTE_TO_LETTER.items()}
+_BYTE_PIECE = re.compile("<0x([0-9A-F]{2})>")
+
+
+@dataclass(frozen=True)
+class Facts:
+    vocab_size: int
+    vocabulary_hash: str
+    is_bpe: bool
+    added_tokens: list[dict[str, Any]]  # as in a tokenizer.json, but with the ids that the reference gives
+    prefix: list[int]  # what the file's post-processor would put before a text
+
+
+def spell_bytes(token: bytes) -> str:
+    return token.decode("latin-1").translate(_BYTE_TO_LETTER)
+
+
+def _read_byte_level(piece: str) -> bytes:
+    try:
+        return piece.translate(_LETTER_TO_BYTE).encode("latin-1")
+    except UnicodeEncodeError:
+        return piece.encode()
+
+
+def _is_byte_level(settings: dict[str, Any]) -> bool:
+    parts = ("normalizer", "pre_tokenizer", "decoder")
+    return any(step["type"] == "ByteLevel" for part in parts for step in steps(settings.get(part)))
+
+
+def _piece_reader(model: Any) -> Callable[[str], bytes]:
+    prefix = getattr(model, "continuing_subword_prefix", None)
+    suffix = getattr(model, "end_of_word_suffix", None)
+
+    def read(piece: str) -> bytes:
+        if byte := _BYTE_PIECE.fullmatch(piece):
+            return bytes.fromhex(byte[1])
+        if prefix:
+            piece = piece.removeprefix(prefix) if piece.startswith(prefix) else f" {piece}"
+        if suffix and piece.endswith(suffix):
+            piece = f"{piece.removesuffix(suffix)} "
+        return piece.replace(SPACE_MARK, " ").encode()
+
+    return read
+
+
+def _pack_tokens(file: TokenizerFile) -> bytes:
+    """The count, the lengths and the bytes of all tokens."""
+    loaded = reference(file)
+    is_byte_level = _is_byte_level(read_parts(file)[0])
+    read = _read_byte_level if is_byte_level else _piece_reader(loaded.model)
+    by_id = {id: read(piece) for piece, id in loaded.get_vocab(with_added_tokens=False).items()}
+    for id, token in loaded.get_added_tokens_decoder().items():
+        is_literal = token.special or is_byte_level
+        by_id[id] = (token.content if is_literal else token.content.replace(SPACE_MARK, " ")).encode()
+    tokens = [by_id.get(id, b"") for id in range(max(by_id, default=-1) + 1)]
+    return np.array([len(tokens), *map(len, tokens)], "<u4").tobytes() + b"".join(tokens)
+
+
+def _packed_tokens(file: TokenizerFile) -> bytes:
+    name = cache.entry_name("tokens", file.content_hash, tokenizers.__version__)
+    return cache.remember(name, lambda: _pack_tokens(file))
+
+
+@cache.per_process
+def token_bytes(tokenizer: TokenizerFile) -> list[bytes]:
+    """By id, the text that each token stands for. An id that no token has gets b""."""
+    packed = _packed_tokens(tokenizer)
+    count = int.from_bytes(packed[:4], "little")
+    lengths = np.frombuffer(packed, "<u4", count, offset=4)
+    ends = 4 * (count + 1) + np.cumsum(lengths, dtype=np.int64)
+    return [packed[start:end] for start, end in zip((ends - lengths).tolist(), ends.tolist(), strict=True)]
+
+
+def _prefix(post_processor: dict[str, Any] | None) -> list[int]:
+    for step in steps(post_processor):
+        if "cls" in step:
+            return [step["cls"][1]]
+        if step.get("single") and "SpecialToken" in step["single"][0]:
+            return list(step["special_tokens"][step["single"][0]["SpecialToken"]["id"]]["ids"])
+    return []
+
+
+def _learn_facts(file: TokenizerFile) -> Facts:
+    loaded = reference(file)
+    packed = _packed_tokens(file)
+    flags = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+    return Facts(
+        vocab_size=int.from_bytes(packed[:4], "little"),
+        vocabulary_hash=cache.digest(packed),
+        is_bpe=isinstance(loaded.model, tokenizers.models.BPE),
+        added_tokens=[
+            {"id": id} | {flag: getattr(token, flag) for flag in flags}
+            for id, token in sorted(loaded.get_added_tokens_decoder().items())
+        ],
+        prefix=_prefix(read_parts(file)[0].get("post_processor")),
+    )
+
+
+@cache.per_process
+def facts(file: TokenizerFile) -> Facts:
+    name = cache.entry_name("facts", file.content_hash, tokenizers.__version__)
+    return Facts(**orjson.loads(cache.remember(name, lambda: orjson.dumps(_learn_facts(file)))))
