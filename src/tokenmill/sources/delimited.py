@@ -1,0 +1,195 @@
+"""CSV and TSV.
+
+Python's reader, unlike Arrow's, tells which line a row came from and can go on after a stray quote.
+"""
+
+import csv
+import io
+import itertools
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from tokenmill.sources import fields
+from tokenmill.sources.batches import Batch, Collector, too_long
+from tokenmill.sources.compression import BlockFile
+from tokenmill.sources.model import Dialect, Layout, ReadOptions, Source
+
+_DELIMITERS = ",\t;|"
+_NO_DELIMITER = "\x1f"  # for a single column, whose commas need no quotes
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_MAX_TITLE_ROWS = 20
+
+Row = tuple[int, list[str] | str]  # its first line, and its cells or why it is rejected
+
+
+class _TooLong(Exception):
+    pass
+
+
+def _rows(file: io.TextIOBase, delimiter: str, is_quoted: bool, options: ReadOptions) -> Iterator[Row]:
+    limit = options.max_record_bytes
+    # This limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(limit, csv.field_size_limit()))
+    again: deque[str] = deque()
+    taken: list[str] = []
+    line, size = 1, 0
+
+    def next_line() -> str:
+        nonlocal size
+        text = again.popleft() if again else file.readline(limit + 1)
+        taken.append(text)
+        size += len(text)
+        if size > limit:
+            raise _TooLong
+        return text
+
+    def start_reader() -> Iterator[list[str]]:
+        quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+        return csv.reader(iter(next_line, ""), delimiter=delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]
+
+    reader = start_reader()
+    while True:
+        try:
+            cells = next(reader, None)
+            if cells is None:
+                return
+            yield line, cells
+            line += len(taken)
+        except csv.Error:
+            yield (
+                line,
+                'a quote in it is not closed, or not doubled. Write "" for a quote within a quoted cell.',
+            )
+            # An open quote swallows the rows after it, so those are read again.
+            again.extendleft(filter(None, reversed(taken[1:])))
+            line, reader = line + 1, start_reader()
+        except _TooLong:
+            yield line, too_long(options)
+            line += len(taken) - 1 + _skip_row(file, taken, is_quoted)
+            reader = start_reader()
+        taken.clear()
+        size = 0
+
+
+def _skip_row(file: io.TextIOBase, taken: list[str], is_quoted: bool) -> int:
+    """Read past the rest of a row. Returns the lines that it ends."""
+    text, quotes = taken[-1], sum(part.count('"') for part in taken)
+    lines = 0
+    while text:
+        if text.endswith(("\n", "\r")):
+            lines += 1
+            if not (is_quoted and quotes % 2):
+                break
+        text = file.readline(1 << 20)
+        quotes += text.count('"')
+    return lines
+
+
+def _is_blank(cells: Iterable[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def _sample(head: str, delimiter: str, is_quoted: bool, options: ReadOptions) -> list[Row]:
+    rows = _rows(io.StringIO(head, newline=""), delimiter, is_quoted, options)
+    return list(itertools.islice((row for row in rows if not _is_blank(row[1])), fields.SAMPLE_RECORDS))
+
+
+def find_dialect(head: str, preferred: str, options: ReadOptions, *, may_guess: bool) -> Dialect | None:
+    """The reading of `head` that gives a header. Unless it `may_guess`, that must name the text."""
+    found: list[tuple[tuple[bool, bool, bool, float, int], Dialect]] = []
+    for delimiter in dict.fromkeys(preferred + _DELIMITERS + _NO_DELIMITER):
+        # Many TSV files have no quoting, and their quotes are text.
+        for is_quoted in (True, False) if delimiter == "\t" else (True,):
+            rows = _sample(head, delimiter, is_quoted, options)
+            start = _find_header(rows, options)
+            if not rows or (start is None and not may_guess):
+                continue
+            line, columns = rows[start or 0]
+            if isinstance(columns, str) or (len(columns) == 1) != (delimiter == _NO_DELIMITER):
+                continue
+            # The head may end within the last row.
+            body = rows[(start or 0) + 1 : -1]
+            fitting = sum(isinstance(cells, list) and len(cells) == len(columns) for _, cells in body)
+            rank = (
+                start is not None,
+                line <= 1,
+                len(columns) > 1,
+                (fitting + 1) / (len(body) + 1),
+                len(columns),
+            )
+            found.append((rank, Dialect(delimiter, is_quoted, tuple(columns), line)))
+    return max(found, key=lambda pair: pair[0])[1] if found else None
+
+
+def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
+    """The first row that names the text. Only titles, which fill fewer cells, may be above it."""
+    widest = 0
+    for index, (_, cells) in enumerate(rows[:_MAX_TITLE_ROWS]):
+        if isinstance(cells, list):
+            width = sum(map(bool, cells))
+            is_excel_hint = index == 1 and rows[0][1][0].lower().startswith("sep=")
+            if (width > widest or is_excel_hint) and fields.is_named(dict.fromkeys(cells, ""), options):
+                return index
+            widest = max(widest, width)
+    return None
+
+
+def sniff_delimited(head: str, layout: Layout, source: Source, options: ReadOptions) -> Layout:
+    dialect = find_dialect(head, "\t" if layout.format == "tsv" else ",", options, may_guess=True)
+    if dialect is None:
+        if head.strip():
+            raise source.fault("its first row cannot be read as the names of columns. Add a header row.")
+        return layout
+    header = dict.fromkeys(filter(None, dialect.columns), "")
+    if not fields.is_named(header, options) and not options.text_field:
+        # To guess here might take the first document for the header.
+        raise source.fault(
+            f"it has no obvious text column. Its first row is {fields.listed(dialect.columns)}. "
+            "Choose one with --text-field, or add a header row if that is none."
+        )
+    layout = fields.choose([header], replace(layout, dialect=dialect), source, options)
+    if layout.field and dialect.columns.count(layout.field[0]) > 1:
+        raise source.fault(f"it has two columns named {layout.field[0]!r}. Rename one.")
+    return layout
+
+
+def read_delimited(
+    blocks: Iterator[bytes], layout: Layout, options: ReadOptions, run_bytes: int
+) -> Iterator[Batch]:
+    dialect = layout.dialect
+    file = io.TextIOWrapper(io.BufferedReader(BlockFile(blocks)), "utf-8", "surrogateescape", newline="")
+    if dialect is None:
+        return
+    columns, collector = dialect.columns, Collector(layout, options)
+    for line, cells in _rows(file, dialect.delimiter, dialect.is_quoted, options):
+        if line <= dialect.header_line or (len(cells) != len(columns) and _is_blank(cells)):
+            continue
+        if isinstance(cells, str):
+            collector.reject(line, cells)
+        elif problem := _problem(cells, columns):
+            collector.reject(line, problem)
+        elif layout.is_chat:
+            if not _is_blank(cells):
+                collector.add(
+                    {name: cell for name, cell in zip(columns, cells, strict=False) if cell}, line, ()
+                )
+        elif tuple(cells) != columns or len(columns) == 1:  # joining files repeats the header
+            collector.add(dict(zip(columns, cells, strict=False)), line, layout.field)
+        if collector.size >= run_bytes or cells == too_long(options):
+            yield collector.take()
+    if collector.size:
+        yield collector.take()
+
+
+def _problem(cells: list[str], columns: tuple[str, ...]) -> str | None:
+    if len(cells) != len(columns) and any([*cells[len(columns) :], *columns[len(cells) :]]):
+        return (
+            f"it has {len(cells)} cells, but the header has {len(columns)}. "
+            "Put quotes around text that holds the delimiter or a line break."
+        )
+    for cell in cells:
+        if not cell.isascii() and (match := _UNDECODED.search(cell)):
+            return fields.not_utf8(ord(match[0]) - 0xDC00)
+    return None

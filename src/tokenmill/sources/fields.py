@@ -1,0 +1,193 @@
+"""Which part of a record is the document."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tokenmill.sources.model import Layout, ReadOptions, Source
+
+Field = tuple[str, ...]
+
+SAMPLE_RECORDS = 200
+_CHAT_PAIRS = (("prompt", "completion"), ("question", "answer"), ("instruction", "output"))
+# All that is read of a table of conversations.
+CHAT_KEYS = frozenset(
+    {"messages", "conversations", "conversation", "text", "system", "input", "history", "tools"}
+).union(*_CHAT_PAIRS)
+
+_TEXT_NAMES = frozenset(
+    ["text", "content", "contents", "raw_content", "raw_text", "full_text", "body", "document", "doc", "article", "story", "markdown", "code", "sentence", "paragraph", "passage"]
+)
+_LABEL_NAMES = frozenset(
+    ["id", "uid", "uuid", "url", "uri", "link", "source", "date", "time", "timestamp", "created", "added", "lang", "language", "label", "category", "path", "file", "filename", "name", "author", "license", "split", "hash", "type"]
+)
+
+
+class BadRecord(Exception):
+    """Why one record is rejected, and the remedy."""
+
+
+def decode(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise BadRecord(not_utf8(data[error.start])) from None
+
+
+def not_utf8(byte: int) -> str:
+    return (
+        f"it is not valid UTF-8 (byte 0x{byte:02X}). "
+        "If the file has another encoding, name it, as in --encoding cp1252."
+    )
+
+
+def _kind(value: Any) -> str:
+    kinds = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object"}
+    kinds |= {str: "a string", type(None): "null"}
+    return kinds.get(type(value), f"of type {type(value).__name__}")
+
+
+def fold(key: Any) -> str:
+    return str(key).strip().casefold()
+
+
+def _key_like(record: dict[Any, Any], name: str) -> Any:
+    """The record's own spelling of `name`, or None."""
+    if name in record:
+        return name
+    folded = fold(name)
+    return next((key for key in record if fold(key) == folded), None)
+
+
+def listed(names: Sequence[Any]) -> str:
+    shown = ", ".join(repr(str(name)[:60]) for name in names[:20]) or "none"
+    return shown + (f" and {len(names) - 20} more" if len(names) > 20 else "")
+
+
+def text_of(record: Any, field: Field) -> str:
+    value = record
+    for depth, name in enumerate(field):
+        if value is None and depth:
+            break
+        if not isinstance(value, dict):
+            subject = repr(".".join(field[:depth])) if depth else "it"
+            raise BadRecord(f"{subject} is {_kind(value)}, not an object with {name!r}. Mend or remove it.")
+        key = _key_like(value, name)
+        if key is None:
+            raise BadRecord(
+                f"the field {'.'.join(field)!r} is missing (it has {listed(list(value))}). "
+                "Add it, or choose another with --text-field."
+            )
+        value = value[key]
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return decode(value)
+    if value is None:
+        return ""
+    subject = f"the field {'.'.join(field)!r}" if field else "it"
+    raise BadRecord(
+        f"{subject} is {_kind(value)}, not a string. Mend it, or choose a field with --text-field."
+    )
+
+
+def conversation(record: Any) -> Any:
+    """The record with the keys of a conversation in lower case."""
+    if not isinstance(record, dict) or record.keys() <= CHAT_KEYS:
+        return record
+    renamed = {key: fold(key) for key in record if fold(key) in CHAT_KEYS and fold(key) not in record}
+    return {renamed.get(key, key): value for key, value in record.items()}
+
+
+def _is_chat(record: dict[Any, Any], options: ReadOptions) -> bool:
+    keys = {fold(key): value for key, value in record.items()}
+    if "text" in keys and not options.prefer_chat:
+        return False
+    # A count of messages, say, is no conversation.
+    has_turns = any(isinstance(keys.get(key), list | str) for key in ("messages", "conversations"))
+    has_pair = any(asked in keys and answered in keys for asked, answered in _CHAT_PAIRS)
+    return has_turns or has_pair or isinstance(keys.get("conversation"), list)
+
+
+def _locate(record: Any, name: str) -> Field | None:
+    """The keys that `a.b` stands for. A key may itself hold a dot."""
+    if not isinstance(record, dict):
+        return None
+    if (key := _key_like(record, name)) is not None:
+        return (str(key),)
+    for dot in (index for index, character in enumerate(name) if character == "."):
+        key = _key_like(record, name[:dot])
+        if key is not None and (rest := _locate(record[key], name[dot + 1 :])):
+            return (str(key), *rest)
+    return None
+
+
+def _leaves(record: dict[Any, Any], above: Field = ()) -> Iterator[tuple[Field, Any]]:
+    for key, value in record.items():
+        if isinstance(value, dict) and value and len(above) < 3:
+            yield from _leaves(value, (*above, str(key)))
+        else:
+            yield (*above, str(key)), value
+
+
+def _named(records: list[dict[Any, Any]], names: str) -> Field | None:
+    """The commonest spelling of the first of `a,b` that the records have."""
+    for name in dict.fromkeys([names, *names.split(",")]):
+        if found := Counter(filter(None, (_locate(record, name) for record in records))):
+            return found.most_common(1)[0][0]
+    return None
+
+
+def _obvious(records: list[dict[Any, Any]]) -> Field | None:
+    counts = Counter(
+        field for record in records for field, value in _leaves(record) if isinstance(value, str | bytes)
+    )
+    # What only a stray record has is no candidate.
+    common = [field for field, count in counts.items() if count * 4 > max(counts.values())]
+    known = [field for field in common if fold(field[-1]) in _TEXT_NAMES]
+    unlabelled = [field for field in common if fold(field[-1]).rpartition("_")[2] not in _LABEL_NAMES]
+    candidates = [field for field in known if len(field) == 1] or known or unlabelled
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def is_named(record: dict[Any, Any], options: ReadOptions) -> bool:
+    """Whether the record's keys alone say what to read."""
+    if options.text_field:
+        return _named([record], options.text_field) is not None
+    return _is_chat(record, options) or any(fold(key) in _TEXT_NAMES for key in record)
+
+
+def choose(sample: list[Any], layout: Layout, source: Source, options: ReadOptions) -> Layout:
+    """Complete `layout` from the first records of a source. Most of them decide, so a bad one does no harm."""
+    records = [record for record in sample if isinstance(record, dict)]
+    texts = sum(isinstance(record, str | bytes) for record in sample)
+    if texts > len(records) and not options.text_field:
+        return layout
+    if not records:
+        return replace(layout, field=tuple((options.text_field or "text").split(".")))
+    if options.text_field:
+        field = _named(records, options.text_field)
+    else:
+        others = [record for record in records if not _is_chat(record, options)]
+        # Conversations may have plain `text` records among them.
+        if len(others) < len(records) and 2 * sum(
+            _key_like(record, "text") is None for record in others
+        ) <= len(records):
+            return replace(layout, is_chat=True)
+        field = _named(records, "text") or _obvious(records)
+    if field:
+        return replace(layout, field=field)
+    names = list(dict.fromkeys(".".join(field) for record in records for field, _ in _leaves(record)))
+    problem = f"has no field {options.text_field!r}" if options.text_field else "has no obvious text field"
+    raise source.fault(f"it {problem}. Its fields are {listed(names)}. Choose one with --text-field.")
+
+
+def check_agreement(layout: Layout, expected: str | None, source: Source) -> None:
+    """Refuse to guess one field here and another elsewhere in the same build."""
+    found = ".".join(layout.field)
+    if expected and found and fold(found) != fold(expected):
+        raise source.fault(
+            f"its text seems to be in {found!r}, but other input has it in {expected!r}. "
+            f"Choose one with --text-field, or allow both with --text-field {expected},{found}."
+        )

@@ -1,0 +1,110 @@
+"""Which files in a folder are data, and which split each belongs to."""
+
+import json
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.sources import names
+from tokenmill.storage import FileInfo
+
+Listing = dict[str, FileInfo]  # by name within a folder
+
+_USUAL_SPLITS = ("train", "val", "valid", "validation", "dev", "eval", "test")
+
+
+def some(items: Sequence[str]) -> str:
+    return ", ".join(items[:3]) + (f" and {len(items) - 3:,} more" if len(items) > 3 else "")
+
+
+def data_files(folder: str, listing: Listing, exclude: Sequence[str], notices: list[str]) -> Listing:
+    """The listing without what is plainly not data, of which a notice tells."""
+    listing = without_excluded(folder, listing, exclude, notices)
+    built = tuple(name.removesuffix("tokenmill.json") for name in listing if name.endswith("/tokenmill.json"))
+    saved = _saved_datasets(folder, listing)
+    among_records = any(
+        names.holds_records(name) and not names.why_not_data(name, among_records=True) for name in listing
+    )
+    kept: Listing = {}
+    passed: dict[str, list[str]] = defaultdict(list)
+    for name, info in listing.items():
+        parent, _, last = name.rpartition("/")
+        if name.startswith(built):
+            reason: str | None = "tokenmill's own output"
+        elif parent in saved:
+            reason = None if last in saved[parent] else "not data"
+        else:
+            reason = names.why_not_data(name, among_records=among_records)
+        if reason:
+            passed[reason].append(name)
+        else:
+            kept[name] = info
+    notices += (
+        f"Passed over in {storage.redact(folder)} ({reason}): {some(found)}"
+        for reason, found in passed.items()
+    )
+    if twins := [name for name in kept if names.is_compressed(name) and posixpath.splitext(name)[0] in kept]:
+        notices.append(f"Both the compressed and the plain file are read: {some(twins)}")
+    return kept
+
+
+def without_excluded(folder: str, listing: Listing, exclude: Sequence[str], notices: list[str]) -> Listing:
+    """A build's own output and work folders are no input, even while they are being written."""
+    base = storage.join(folder if storage.is_remote(folder) else os.path.realpath(folder)) + "/"
+    for path in exclude:
+        inside = (path if storage.is_remote(path) else os.path.realpath(path)) + "/"
+        if inside.startswith(base) and inside != base:
+            prefix = inside.removeprefix(base)
+            kept = {name: info for name, info in listing.items() if not (name + "/").startswith(prefix)}
+            if len(kept) < len(listing):
+                notices.append(
+                    f"Passed over in {storage.redact(folder)} (the output or work folder): {prefix}"
+                )
+            listing = kept
+    return listing
+
+
+def _saved_datasets(folder: str, listing: Listing) -> dict[str, set[str]]:
+    """The data files of each folder that `datasets` saved. The Arrow files beside them are caches."""
+    saved = {}
+    for name in listing:
+        parent, _, last = name.rpartition("/")
+        if last == "state.json" and posixpath.join(parent, "dataset_info.json") in listing:
+            try:
+                state = json.loads(storage.read_bytes(storage.join(folder, name)))
+                saved[parent] = {entry["filename"] for entry in state["_data_files"]}
+            except (ValueError, KeyError, TypeError):
+                raise TokenmillError(
+                    f"{storage.redact(storage.join(folder, name))} is damaged. Save the dataset again."
+                ) from None
+            if missing := sorted(
+                file for file in saved[parent] if posixpath.join(parent, file) not in listing
+            ):
+                raise TokenmillError(
+                    f"{storage.redact(storage.join(folder, parent))} lacks {some(missing)}. Copy or save it again."
+                )
+    return saved
+
+
+def by_split(listing: Listing, wanted: Sequence[str] | None) -> dict[str, Listing]:
+    """The files named `train.*` or `train-*`, or in a folder `train`, and so on, in the order of the splits."""
+    splits: dict[str, Listing] = {split: {} for split in wanted or _USUAL_SPLITS}
+    # The longest first, so that test_hard.jsonl is not taken for a part of test.
+    choices = "|".join(map(re.escape, sorted(splits, key=len, reverse=True)))
+    pattern = re.compile(rf"(?:data/)?({choices})(?:[./]|[-_]\d|$)", re.IGNORECASE)
+    spelling = {split.lower(): split for split in splits}
+    for name, info in listing.items():
+        if match := pattern.match(name):
+            splits[match[1] if match[1] in splits else spelling[match[1].lower()]][name] = info
+    return {split: files for split, files in splits.items() if files}
+
+
+def saved_splits(listing: Listing) -> list[str]:
+    """The splits of a saved `DatasetDict`, with train first."""
+    return sorted(
+        {name.partition("/")[0] for name in listing if "/" in name}, key=lambda name: (name != "train", name)
+    )
