@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenmill.errors import TokenmillError
 from tokenmill.sources.fields import BadRecord, Field, conversation, decode, text_of
 from tokenmill.sources.model import BATCH_BYTES, Layout, ReadOptions
 
@@ -39,6 +40,8 @@ class Batch:
     rejects: tuple[Reject, ...] = ()
     line_count: int = 0  # lines consumed, where `line` counts from the start of a byte range
     size: int = 0  # about the bytes that it holds
+    # Of a huge record. Such a batch is passed on at once: getting past the record may take long.
+    is_refusal: bool = False
 
     def __len__(self) -> int:
         return len(self.line)
@@ -47,7 +50,7 @@ class Batch:
 def too_long(options: ReadOptions) -> str:
     return (
         f"it is longer than the limit of {options.max_document_bytes:,} bytes. "
-        "Split it, or raise --max-document-bytes."
+        "Raise --max-document-bytes, or split it (a text file with --text-delimiter)."
     )
 
 
@@ -131,11 +134,11 @@ class Collector:
         return batch
 
 
-def refusal(line: int, reason: str, layout: Layout, options: ReadOptions) -> Batch:
-    """A batch of one reject."""
+def refusal(line: int, layout: Layout, options: ReadOptions) -> Batch:
+    """The batch for a record that is too long to hold."""
     collector = Collector(layout, options)
-    collector.reject(line, reason)
-    return collector.take()
+    collector.reject(line, too_long(options))
+    return replace(collector.take(), is_refusal=True)
 
 
 def join_texts(documents: list[bytes]) -> pa.LargeStringArray:
@@ -197,17 +200,22 @@ def merge(batches: Iterable[tuple[int, Batch]]) -> Iterator[Batch]:
     """Join the small ones among (source, batch) pairs. A batch of a useful size is not copied."""
     held: list[tuple[int, Batch]] = []
     size = 0
-    for source, batch in batches:
-        # A refusal is passed on at once: getting past a huge record may take long, and the build may stop here.
-        is_urgent = batch.size >= BATCH_BYTES // 4 or (bool(batch.rejects) and not len(batch))
-        if held and (is_urgent or (batch.texts is None) != (held[0][1].texts is None)):
+    try:
+        for source, batch in batches:
+            is_alone = batch.size >= BATCH_BYTES // 4 or batch.is_refusal
+            if held and (is_alone or (batch.texts is None) != (held[0][1].texts is None)):
+                yield _join(held)
+                held, size = [], 0
+            held.append((source, batch))
+            size += batch.size
+            if is_alone or size >= BATCH_BYTES or len(held) >= 4096:
+                yield _join(held)
+                held, size = [], 0
+    except TokenmillError:
+        # The files before a faulty one may be all that the build needs.
+        if held:
             yield _join(held)
-            held, size = [], 0
-        held.append((source, batch))
-        size += batch.size
-        if is_urgent or size >= BATCH_BYTES or len(held) >= 4096:
-            yield _join(held)
-            held, size = [], 0
+        raise
     if held:
         yield _join(held)
 

@@ -101,7 +101,7 @@ def _zstd(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _whole_frames(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Pass the blocks on, and raise if they end inside a frame (RFC 8878), which zstandard's reader allows."""
+    """Pass the blocks on, and raise if they end inside a frame (RFC 8878). zstandard does not."""
     data, position, in_frame, checksum_bytes = b"", 0, False, 0
     for block in itertools.chain(blocks, [b""]):
         data, position = data[position:] + block, max(0, position - len(data))

@@ -177,8 +177,9 @@ def read_delimited(
                 )
         elif tuple(cells) != columns or len(columns) == 1:  # joining files repeats the header
             collector.add(dict(zip(columns, cells, strict=False)), line, layout.field)
-        if collector.size >= run_bytes or cells == too_long(options):
-            yield collector.take()
+        is_refusal = cells == too_long(options)
+        if collector.size >= run_bytes or is_refusal:
+            yield replace(collector.take(), is_refusal=is_refusal)
     if collector.size:
         yield collector.take()
 

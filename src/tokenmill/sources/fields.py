@@ -1,5 +1,6 @@
 """Which part of a record is the document."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,11 +17,12 @@ CHAT_KEYS = frozenset(
     {"messages", "conversations", "conversation", "text", "system", "input", "history", "tools"}
 ).union(*_CHAT_PAIRS)
 
-_TEXT_NAMES = frozenset(
-    ["text", "content", "contents", "raw_content", "raw_text", "full_text", "body", "document", "doc", "article", "story", "markdown", "code", "sentence", "paragraph", "passage"]
+_TEXT_NAME = re.compile(
+    "((raw|full)_)?(text|contents?)|body|document|doc|article|story|markdown|code|sentence|paragraph|passage"
 )
-_LABEL_NAMES = frozenset(
-    ["id", "uid", "uuid", "url", "uri", "link", "source", "date", "time", "timestamp", "created", "added", "lang", "language", "label", "category", "path", "file", "filename", "name", "author", "license", "split", "hash", "type"]
+_LABEL_NAME = re.compile(
+    "(.*_)?(id|uu?id|ur[il]|link|source|date|time|timestamp|created|added|lang|language|label|category"
+    "|path|file|filename|name|author|license|split|hash|type)"
 )
 
 
@@ -145,8 +147,8 @@ def _obvious(records: list[dict[Any, Any]]) -> Field | None:
     )
     # What only a stray record has is no candidate.
     common = [field for field, count in counts.items() if count * 4 > max(counts.values())]
-    known = [field for field in common if fold(field[-1]) in _TEXT_NAMES]
-    unlabelled = [field for field in common if fold(field[-1]).rpartition("_")[2] not in _LABEL_NAMES]
+    known = [field for field in common if _TEXT_NAME.fullmatch(fold(field[-1]))]
+    unlabelled = [field for field in common if not _LABEL_NAME.fullmatch(fold(field[-1]))]
     candidates = [field for field in known if len(field) == 1] or known or unlabelled
     return candidates[0] if len(candidates) == 1 else None
 
@@ -155,11 +157,11 @@ def is_named(record: dict[Any, Any], options: ReadOptions) -> bool:
     """Whether the record's keys alone say what to read."""
     if options.text_field:
         return _named([record], options.text_field) is not None
-    return _is_chat(record, options) or any(fold(key) in _TEXT_NAMES for key in record)
+    return _is_chat(record, options) or any(_TEXT_NAME.fullmatch(fold(key)) for key in record)
 
 
 def choose(sample: list[Any], layout: Layout, source: Source, options: ReadOptions) -> Layout:
-    """Complete `layout` from the first records of a source. Most of them decide, so a bad one does no harm."""
+    """Complete `layout` from the first records. Most of them decide, so a bad one does no harm."""
     records = [record for record in sample if isinstance(record, dict)]
     texts = sum(isinstance(record, str | bytes) for record in sample)
     if texts > len(records) and not options.text_field:

@@ -1,28 +1,30 @@
 """From what the user named to a list of sources."""
 
+import contextlib
 import functools
 import os
 import posixpath
-import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.sources import folders, names
+from tokenmill.sources import arguments, folders
+from tokenmill.sources.arguments import SPLIT_NAME, WILDCARD
 from tokenmill.sources.compression import BLOCK_BYTES
 from tokenmill.sources.folders import Listing, some
 from tokenmill.sources.iterables import feed_of
 from tokenmill.sources.model import Feed, Inputs, ReadOptions, Source
 from tokenmill.storage import FileInfo, PathLike, redact
 
-_SPLIT = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
-_WILDCARD = re.compile(r"[*?[]")
-_FILE_LIKE = re.compile(r"[^\n]*(/[^\s/]*|\.[A-Za-z]\w{0,8})|(\w+=)?[~.]*/.*|\S*")
-_SENTENCE = re.compile(r".*\n.*|.*\s.*[.!?]['\")]?\s*|.*[。！？]|(\S+\s+){5}.*", re.DOTALL)
+
+class _Entry(NamedTuple):
+    split: str
+    path: str
+    content: FileInfo | Feed
 
 
 @dataclass
@@ -30,9 +32,7 @@ class _Found:
     """The sources so far. A file is known by its real path, so that a link to it is no second file."""
 
     exclude: Sequence[str]
-    entries: dict[object, tuple[str, str, FileInfo | Feed]] = field(
-        default_factory=dict
-    )  # split, path, content
+    entries: dict[object, _Entry] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     repeats: list[str] = field(default_factory=list)
 
@@ -40,21 +40,19 @@ class _Found:
         self._real_folder = functools.cache(os.path.realpath)
 
     def add(self, split: str, path: str, content: FileInfo | Feed) -> None:
-        if not _SPLIT.fullmatch(split):
+        if not SPLIT_NAME.fullmatch(split):
             raise UsageError(f"A split's name has letters, digits, '_', '.' and '-' only, so not {split!r}.")
         identity: object = path
         if path == "<iterable>":
             identity = content
         elif path.startswith("/"):
             parent, last = os.path.split(path)
-            identity = (
-                os.path.realpath(path)
-                if os.path.islink(path)
-                else os.path.join(self._real_folder(parent), last)
-            )
+            identity = os.path.join(self._real_folder(parent), last)
+            if os.path.islink(path) and isinstance(content, FileInfo):
+                identity = os.path.realpath(path)
         if identity not in self.entries:
-            self.entries[identity] = split, path, content
-        elif (first := self.entries[identity][0]) != split:
+            self.entries[identity] = _Entry(split, path, content)
+        elif (first := self.entries[identity].split) != split:
             raise UsageError(f"{redact(path)} is in both {first} and {split}. Give each file to one split.")
         else:
             self.repeats.append(redact(path))
@@ -100,7 +98,7 @@ def find_inputs(
         )
     if found.repeats:
         found.notices.append(f"Given more than once, and read once: {some(found.repeats)}")
-    entries = [entry for entry in entries if not splits or entry[0] in splits]
+    entries = [entry for entry in entries if not splits or entry.split in splits]
     return Inputs(
         sources=tuple(_sources(entries)),
         splits=tuple(split for split in present if not splits or split in splits),
@@ -109,29 +107,35 @@ def find_inputs(
     )
 
 
-def _sources(entries: list[tuple[str, str, FileInfo | Feed]]) -> Iterator[Source]:
+def _common_folder(paths: list[str]) -> str:
+    first, last = min(paths, default=""), max(paths, default="")
+    folder = first[: first.rfind("/") + 1]
+    while not last.startswith(folder):
+        folder = folder[: folder.rfind("/", 0, -1) + 1]
+    return folder
+
+
+def _sources(entries: list[_Entry]) -> Iterator[Source]:
     paths = [redact(path) for _, path, content in entries if isinstance(content, FileInfo)]
     local = [path for path in paths if not storage.is_remote(path)]
-    # URLs on different hosts share no folder, and keep their whole names.
-    common = [
-        os.path.commonprefix(group).rpartition("/")[0] + "/" for group in (local, paths if not local else [])
-    ]
-    local_folder, remote_folder = common[0], common[1] if re.search("://.*/", common[1]) else ""
+    folder = _common_folder(local or paths)
+    # URLs on different hosts, or beside local files, share no folder and keep their whole names.
+    if folder.endswith("://"):
+        folder = ""
     taken: set[str] = set()
     for number, (split, path, content) in enumerate(entries, 1):
         if isinstance(content, Feed):
-            name = path if path.startswith("<") else f"<{os.path.basename(path)}>"
+            name = path if path.startswith("<") else "<pipe>"
         else:
-            name = redact(path).removeprefix(remote_folder if storage.is_remote(path) else local_folder)
+            name = redact(path).removeprefix(folder)
         # A name goes into JSON, which has no way to spell bytes that are not UTF-8.
         name = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-        name = f"{number}-{name}" if name in taken else name
+        name = f"{name} ({number})" if name in taken else name
         taken.add(name)
-        yield (
-            Source(name, split)
-            if isinstance(content, Feed)
-            else Source(name, split, path, content.size, content.stamp)
-        )
+        if isinstance(content, Feed):
+            yield Source(name, split)
+        else:
+            yield Source(name, split, path, content.size, content.stamp)
 
 
 def _add(found: _Found, split: str | None, items: Any) -> None:
@@ -142,62 +146,29 @@ def _add(found: _Found, split: str | None, items: Any) -> None:
             f"A {type(items).__name__} is no input. Give a path, a list of paths, "
             "or an ordered iterable of strings or records."
         )
-    elif isinstance(items, list | tuple) and _are_arguments(items):
+    elif isinstance(items, list | tuple) and arguments.are_arguments(items):
         for item in items:
             _add(found, split, item)
     else:
         found.add(split or "train", "<iterable>", feed_of(items))
 
 
-def _are_arguments(items: Sequence[Any]) -> bool:
-    """Strings are paths unless they are plainly prose, since a mistyped path must never become a document."""
-    if any(isinstance(item, os.PathLike) for item in items):
-        return True
-    texts = [item for item in items if isinstance(item, str) and item.strip()]
-    if not texts:
-        return all(
-            isinstance(item, Iterable) and not isinstance(item, Mapping | bytes | list | str)
-            for item in items
-        )
-    is_prose = any(map(_is_sentence, texts)) and not any(
-        "\n" not in text
-        and len(text) < 4096
-        and (os.path.exists(text) or (_FILE_LIKE.fullmatch(text) and not _is_sentence(text)))
-        for text in texts
-    )
-    return not is_prose
-
-
-def _is_sentence(text: str) -> bool:
-    start = text[:4096]
-    return "\n" in start or (
-        bool(_SENTENCE.fullmatch(start)) and not names.format_of(text) and not re.match(r"\S*/", start)
-    )
-
-
 def _add_argument(found: _Found, split: str | None, argument: PathLike) -> None:
     text = os.fspath(argument)
-    name, equals, rest = text.partition("=")
-    if (
-        split is None
-        and isinstance(argument, str)
-        and equals
-        and _SPLIT.fullmatch(name)
-        and not _is_there(text)
-    ):
-        split, text = name, rest
+    if split is None and isinstance(argument, str):
+        split, text = arguments.take_split(text)
     if text == "-":
         found.add(split or "train", "<stdin>", Feed(_pipe_blocks(None), holds_bytes=True))
         return
-    if not text or "\0" in text or len(text) > 4096 or ("\n" in text and not os.path.lexists(text)):
-        raise _missing(text)
+    if not arguments.is_spellable(text):
+        raise arguments.missing(text)
     path = storage.resolve(text)
-    is_pattern = bool(_WILDCARD.search(text)) and not text.startswith(("http://", "https://"))
-    is_there = (storage.is_remote(path) and not is_pattern) or os.path.exists(path)
-    info = storage.info(path) if is_there else None
+    is_pattern = WILDCARD.search(text) and not text.startswith(("http://", "https://"))
+    is_literal = not is_pattern if storage.is_remote(path) else os.path.exists(path)
+    info = storage.info(path) if is_literal else None
     if info is None:
         if not (is_pattern and _add_matches(found, split or "train", path)):
-            raise _missing(text)
+            raise arguments.missing(text)
     elif info.is_folder:
         _add_folder(found, split, path)
     elif not storage.is_remote(path) and not stat.S_ISREG(os.stat(path).st_mode):
@@ -206,37 +177,9 @@ def _add_argument(found: _Found, split: str | None, argument: PathLike) -> None:
         found.add(split or "train", path, info)
 
 
-def _is_there(text: str) -> bool:
-    """Whether `lang=en/...` is itself a path, or a pattern below such a folder."""
-    first, slash, _ = text.partition("/")
-    return (
-        os.path.lexists(text)
-        or (bool(slash) and os.path.isdir(first))
-        or (bool(_WILDCARD.search(first)) and "\0" not in text and bool(storage.glob(os.path.abspath(text))))
-    )
-
-
-def _missing(text: str) -> TokenmillError:
-    shown = redact(text) if text.isprintable() and 0 < len(text) <= 300 else repr(redact(text)[:60])
-    problem = (
-        "nothing matches this pattern." if _WILDCARD.search(text) else "there is no such file or folder."
-    )
-    if (
-        text
-        and not storage.is_remote(text)
-        and not names.format_of(text)
-        and ("/" not in text or " " in text)
-    ):
-        problem += " In Python, strings in a list are paths: pass documents as iter(texts)."
-    return TokenmillError(f"{shown}: {problem}")
-
-
 def _pipe_blocks(path: str | None) -> Iterator[bytes]:
-    if path is not None:
-        with open(path, "rb") as file:
-            yield from iter(lambda: file.read(BLOCK_BYTES), b"")
-    else:
-        yield from iter(lambda: sys.stdin.buffer.read(BLOCK_BYTES), b"")
+    with open(path, "rb") if path else contextlib.nullcontext(sys.stdin.buffer) as file:
+        yield from iter(lambda: file.read(BLOCK_BYTES), b"")
 
 
 def _list_data(found: _Found, folder: str, listing: Listing) -> Listing:
@@ -257,7 +200,8 @@ def _add_folder(found: _Found, split: str | None, folder: str) -> None:
         return
     if split is None and len(named := folders.by_split(files, None)) > 1:
         found.notices.append(
-            f"All of {redact(folder)} goes into train. To keep {', '.join(named)} apart, pass it as --splits-dir."
+            f"All of {redact(folder)} goes into train. "
+            f"To keep {', '.join(named)} apart, pass it as --splits-dir."
         )
     found.add_all(split or "train", folder, files)
 
@@ -269,11 +213,11 @@ def _add_matches(found: _Found, split: str, pattern: str) -> bool:
         index
         for index in range(1, len(parts) + 1)
         if index == len(parts)
-        or (_WILDCARD.search(parts[index]) and not os.path.isdir("/".join(parts[: index + 1])))
+        or (WILDCARD.search(parts[index]) and not os.path.isdir("/".join(parts[: index + 1])))
     )
     folder = "/".join(parts[:fixed]) or "/"
     if not storage.is_remote(pattern):
-        pattern = storage.join(_WILDCARD.sub(r"[\g<0>]", folder), *parts[fixed:])
+        pattern = storage.join(WILDCARD.sub(r"[\g<0>]", folder), *parts[fixed:])
     matches = storage.glob(pattern)
     listing: Listing = {}
     for path, info in matches.items():
@@ -305,7 +249,6 @@ def _add_splits_dir(found: _Found, folder: str, wanted: Sequence[str] | None) ->
         )
     for split, part in splits.items():
         found.add_all(split, folder, part)
-    if not wanted and (
-        others := [name for name in files if not any(name in part for part in splits.values())]
-    ):
+    others = [name for name in files if not any(name in part for part in splits.values())]
+    if others and not wanted:
         found.notices.append(f"In no split, so not read: {some(others)}. --splits names other splits.")

@@ -85,13 +85,14 @@ def _saved_datasets(folder: str, listing: Listing) -> dict[str, set[str]]:
                 file for file in saved[parent] if posixpath.join(parent, file) not in listing
             ):
                 raise TokenmillError(
-                    f"{storage.redact(storage.join(folder, parent))} lacks {some(missing)}. Copy or save it again."
+                    f"{storage.redact(storage.join(folder, parent))} lacks {some(missing)}. "
+                    "Copy or save it again."
                 )
     return saved
 
 
 def by_split(listing: Listing, wanted: Sequence[str] | None) -> dict[str, Listing]:
-    """The files named `train.*` or `train-*`, or in a folder `train`, and so on, in the order of the splits."""
+    """The files named `train.*` or `train-0*`, or in a folder `train`, and likewise for each split."""
     splits: dict[str, Listing] = {split: {} for split in wanted or _USUAL_SPLITS}
     # The longest first, so that test_hard.jsonl is not taken for a part of test.
     choices = "|".join(map(re.escape, sorted(splits, key=len, reverse=True)))

@@ -112,6 +112,6 @@ def one_value_a_line(blocks: Iterator[bytes], source: Source) -> Iterator[bytes]
         yield data
     if scanner.depth or scanner.in_string:
         raise source.fault(
-            f"the JSON ends at line {lines:,} with a bracket or a quote left open: it is cut short or malformed. "
-            "If it is meant to hold one record a line, pass --input-format jsonl."
+            f"the JSON ends at line {lines:,} with a bracket or a quote left open: "
+            "it is cut short or malformed. If it holds one record a line, pass --input-format jsonl."
         )

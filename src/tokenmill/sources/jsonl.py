@@ -56,17 +56,13 @@ def stream_lines(
     if layout.format == "json":
         blocks, line_break = json_values.one_value_a_line(blocks, source), CR
     for line, run in whole_records(blocks, b"\n", run_bytes, options.max_record_bytes, line_break):
-        yield (
-            refusal(line, too_long(options), layout, options)
-            if run is None
-            else Lines(run, len(run), line, layout)
-        )
+        yield (refusal(line, layout, options) if run is None else Lines(run, len(run), line, layout))
 
 
 def read_range(
     source: Source, layout: Layout, start: int, stop: int, options: ReadOptions
 ) -> Iterator[Batch]:
-    """The lines that begin within bytes `start` to `stop` of a plain file, numbered from the first of them."""
+    """The lines that begin within bytes `start` to `stop` of a plain file, numbered from 1."""
     size = source.size or 0
     with opened(source) as path:
         position = layout.bom_bytes
@@ -82,7 +78,7 @@ def read_range(
             if not end:
                 end = _next_line(path, position + len(data), size) - position
                 if end - 1 > options.max_record_bytes:
-                    yield replace(refusal(line, too_long(options), layout, options), line_count=1)
+                    yield replace(refusal(line, layout, options), line_count=1)
                     position, line = position + end, line + 1
                     continue
                 data = storage.read_range(path, position, end)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill import storage
-from tokenmill.sources.batches import Batch, refusal, too_long
+from tokenmill.sources.batches import Batch, refusal
 from tokenmill.sources.model import BATCH_BYTES, Layout, ReadOptions, Source
 from tokenmill.sources.streams import opened
 from tokenmill.sources.tables import arrow_faults, from_rows, is_needed
@@ -60,9 +61,11 @@ class _Fetched(io.RawIOBase):
 @contextlib.contextmanager
 def _open_stored(source: Source) -> Iterator[Any]:
     with opened(source) as path, arrow_faults(source, "Parquet"):
-        # Python opens it, because Arrow cannot spell a name that is not UTF-8.
-        with _Fetched(path, source.size or 0) if storage.is_remote(path) else open(path, "rb", 0) as file:
-            yield file
+        if storage.is_remote(path):
+            yield _Fetched(path, source.size or 0)
+        else:
+            with pa.OSFile(os.fsencode(path)) as file:
+                yield file
 
 
 @functools.lru_cache(16)
@@ -137,7 +140,7 @@ def read_groups(
     leaves = _needed_leaves(metadata, layout)
     for group in groups:
         if group.rows == 1 and group.text_bytes > options.max_record_bytes:
-            yield refusal(group.first_row, too_long(options), layout, options)
+            yield refusal(group.first_row, layout, options)
             continue
         step = min(_MAX_ROWS, max(1, group.rows * run_bytes // max(1, group.text_bytes)))
         row = group.first_row

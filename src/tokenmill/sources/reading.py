@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import xxhash
 
 from tokenmill.sources import fields, jsonl, tables
-from tokenmill.sources.batches import Batch, merge, offsets_of, too_long
+from tokenmill.sources.batches import Batch, merge, offsets_of
 from tokenmill.sources.compression import decompress
 from tokenmill.sources.cutting import ByteRange, Files, Piece, RowGroups, Task, digest
 from tokenmill.sources.delimited import read_delimited
@@ -44,19 +45,19 @@ def units(task: Task, options: ReadOptions) -> Iterator[Unit]:
     if not task.is_stream:
         yield Unit(task.key, task.size, task.piece)
         return
-    meter, held, size, reported, number = _Meter(), [], 0, 0, 0
+    held: list[Run] = []
+    meter, size, reported, number = _Meter(), 0, 0, 0
 
     def unit(consumed: int) -> Unit:
         # Nothing but its content says whether a pipe or an iterable is the same as last time.
         marks = [_content_hash(run) if not task.portable else _extent(run) for run in held]
         return Unit(digest(task.key, number, marks), consumed - reported, tuple(held))
 
-    run_bytes = -(-task.carried_bytes // -(-task.carried_bytes // BATCH_BYTES))
+    run_bytes = min(task.carried_bytes, BATCH_BYTES)
     for _, run in _runs(task.piece, options, run_bytes, meter):
         held.append(run)
         size += run.size
-        is_refusal = isinstance(run, Batch) and run.rejects and not len(run) and size < task.carried_bytes
-        if size >= task.carried_bytes or (is_refusal and run.rejects[0].reason.startswith(too_long(options))):  # type: ignore[union-attr]
+        if size >= task.carried_bytes or (isinstance(run, Batch) and run.is_refusal):
             consumed = min(meter.consumed, task.size or meter.consumed)
             yield unit(consumed)
             held, size, reported, number = [], 0, consumed, number + 1
@@ -72,11 +73,11 @@ def _content_hash(run: Run) -> str:
     if isinstance(run, jsonl.Lines):
         return digest(run.first_line, run.layout, xxhash.xxh3_128_hexdigest(run.data))
     state = xxhash.xxh3_128(ascii((run.records, run.rejects)).encode())
-    parts = [run.line, run.repaired]
+    parts: list[Any] = [run.line, run.repaired]
     if run.texts is not None:
         parts += [offsets_of(run.texts), run.texts.buffers()[2]]
     for part in parts:
-        state.update(memoryview(part))
+        state.update(part)
     return state.hexdigest()
 
 

@@ -41,7 +41,7 @@ class Description:
 
 
 def describe(inputs: Inputs, index: int, options: ReadOptions) -> Description:
-    """Look at the start of one source, and raise if it is unusable. Nothing of a pipe or iterable is used up."""
+    """Look at the start of one source, and raise if it is unusable. Nothing of a pipe is used up."""
     source = inputs.sources[index]
     layout = sniff(source, inputs.feeds.get(index), options)
     fields.check_agreement(layout, expected_field(inputs, options) if index else None, source)
@@ -136,7 +136,8 @@ def _table_format(head: bytes, named: str | None, source: Source, options: ReadO
     if named in ("parquet", "arrow") and (options.input_format or not head.startswith((b"{", b"["))):
         _refuse_unusable(head, named, source)
         raise source.fault(
-            f"it is not {named.title()} data, or its start is damaged. Download it again, or pass --input-format."
+            f"it is not {named.title()} data, or its start is damaged. "
+            "Download it again, or pass --input-format."
         )
     return None
 

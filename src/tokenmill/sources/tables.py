@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -29,7 +30,8 @@ def arrow_faults(source: Source, kind: str) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno:
             raise
         raise source.fault(
-            f"the {kind} data is cut short or corrupt ({str(error).strip()[:200]}). Download or write it again."
+            f"the {kind} data is cut short or corrupt ({str(error).strip()[:200]}). "
+            "Download or write it again."
         ) from None
 
 
@@ -66,7 +68,7 @@ def is_needed(column: str, layout: Layout) -> bool:
 
 
 def _as_written(value: Any, kind: pa.DataType) -> Any:
-    """Undo what a table does to JSON. Above all, it gives each object the keys of all the others, as nulls."""
+    """Undo what a table does to JSON: above all, each object gets the keys of the others, as nulls."""
     if value is None:
         return None
     if pa.types.is_struct(kind):
@@ -122,7 +124,9 @@ def open_arrow(
             path = stack.enter_context(opened(source))
             # Mapped, because such a file may be one huge batch.
             reader = pa.ipc.open_file(
-                storage.open_read(path, source.size) if storage.is_remote(path) else pa.memory_map(path)
+                storage.open_read(path, source.size)
+                if storage.is_remote(path)
+                else pa.memory_map(os.fsencode(path))
             )
             yield reader.schema, _checked(map(reader.get_batch, range(reader.num_record_batches)))
             return

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenmill.sources.batches import Batch, from_column, join_texts, offsets_of, refusal, too_long
+from tokenmill.sources.batches import Batch, from_column, join_texts, offsets_of, refusal
 from tokenmill.sources.model import Layout, ReadOptions
 from tokenmill.sources.streams import LF, find_byte, whole_records
 
@@ -21,8 +21,9 @@ def read_text(
     for line, run in runs:
         is_empty = False
         if run is None:
-            remedy = "" if delimiter else " --text-delimiter cuts a file into documents."
-            yield refusal(line, too_long(options) + remedy, layout, options)
+            yield refusal(line, layout, options)
+            if not delimiter:
+                return
         elif not delimiter:
             yield from_column(join_texts([run]), np.array([line]), options)
         else:

@@ -1,0 +1,75 @@
+"""Telling paths from split names and from documents."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.sources import names
+from tokenmill.storage import redact
+
+SPLIT_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+WILDCARD = re.compile(r"[*?[]")
+
+_MAX_PATH = 4096
+# One word, or anything with a slash or a suffix.
+_PATH_LIKE = re.compile(r"\S*|.*/.*|.*\.[A-Za-z]\w{0,8}")
+_SENTENCE_END = re.compile(r"[.!?]['\")]?\s*$")
+
+
+def are_arguments(items: Sequence[Any]) -> bool:
+    """Whether a list holds inputs rather than documents. A mistyped path must never become a document."""
+    if any(isinstance(item, os.PathLike) for item in items):
+        return True
+    texts = [item for item in items if isinstance(item, str) and item.strip()]
+    if not texts:
+        documents = Mapping | bytes | list | str
+        return all(isinstance(item, Iterable) and not isinstance(item, documents) for item in items)
+    return not any(map(_is_prose, texts)) or any(map(_may_be_path, texts))
+
+
+def _is_prose(text: str) -> bool:
+    if len(text) > _MAX_PATH or "\n" in text.strip():
+        return True
+    words = text.split()
+    if names.format_of(text.strip()) or "/" in words[0]:
+        return False
+    is_sentence = len(words) > 1 and _SENTENCE_END.search(text) is not None
+    return is_sentence or text.endswith(("。", "！", "？")) or (len(words) > 5 and "/" not in text)
+
+
+def _may_be_path(text: str) -> bool:
+    return os.path.exists(text) or (not _is_prose(text) and _PATH_LIKE.fullmatch(text.strip()) is not None)
+
+
+def take_split(argument: str) -> tuple[str | None, str]:
+    """`NAME=PATH` as its parts, unless it is itself a path such as `lang=en/`, or a pattern for some."""
+    name, equals, rest = argument.partition("=")
+    if not equals or not SPLIT_NAME.fullmatch(name) or not is_spellable(argument):
+        return None, argument
+    first, slash, _ = argument.partition("/")
+    if os.path.lexists(argument) or (slash and os.path.isdir(first)):
+        return None, argument
+    if WILDCARD.search(first) and storage.glob(os.path.abspath(argument)):
+        return None, argument
+    return name, rest
+
+
+def is_spellable(text: str) -> bool:
+    """Whether the system would take it for a name at all."""
+    try:
+        return 0 < len(os.fsencode(text)) <= _MAX_PATH and "\0" not in text
+    except UnicodeEncodeError:
+        return False
+
+
+def missing(text: str) -> TokenmillError:
+    is_plain = text.isprintable() and 0 < len(text) <= 300
+    shown = redact(text) if is_plain else repr(redact(text)[:60])
+    problem = "nothing matches this pattern." if WILDCARD.search(text) else "there is no such file or folder."
+    is_wordy = not is_plain or " " in text or not text.isascii()
+    if is_wordy and not storage.is_remote(text) and not names.format_of(text):
+        problem += " In Python, the strings in a list are paths: pass documents as iter(texts)."
+    return TokenmillError(f"{shown}: {problem}")
