@@ -1,0 +1,132 @@
+"""The text with which a template opens and closes the assistant's turns, learnt from skeletons."""
+
+import re
+from dataclasses import dataclass, replace
+
+from tokenmill.chat.habits import ASSISTANT, SYSTEM, TOOL, USER, Habits, attempt
+from tokenmill.chat.sandbox import Template
+from tokenmill.chat.shapes import Kind, find_slots
+
+
+class DefeatedError(Exception):
+    """Why the assistant's part of a rendering cannot be told from the rest."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Markers:
+    opener: str  # the last thing that a model is given before it writes
+    prefill: str  # the rest of the generation prompt, such as "<think>\n": given too, where a turn has it
+    closers: frozenset[str]  # the last thing that it writes
+    open_ended: bool  # a turn has no end of its own: the next role's marker or the separator ends it
+    resumer: str = ""  # stands for the opener after a tool's result, where the turn goes on
+    varying: frozenset[str] = frozenset()  # control tokens whose number may depend on tools and arguments
+
+    @property
+    def words(self) -> frozenset[str]:
+        return (self.closers | {self.opener, self.resumer}) - {""}
+
+
+def learn_markers(
+    template: Template, habits: Habits, control: re.Pattern[str], stops: frozenset[str]
+) -> Markers:
+    """`control` matches any control token, and `stops` are those known to end a turn."""
+    atom = re.compile(rf"{control.pattern}|<[^<>\s]+>|\[/?[A-Z_]+\]|\w+|.", re.DOTALL)
+    chat = attempt(template, *(USER, ASSISTANT) * 3)
+    opener, prefill = _learn_opener(template, habits, chat, atom)
+
+    middle, last = _after(chat, 1), _after(chat, 5).removesuffix(opener + prefill)
+    if ending := _common_start(atom, middle, last).strip():
+        stop = next((match for match in control.finditer(ending) if match[0] in stops), None)
+        closers = {ending[: stop.end()] if stop else ending}
+    else:
+        closers = {_first_marker(middle, control), _first_marker(last, control)}
+    open_ended = not last.strip()
+    if open_ended and (text := attempt(template, USER, ASSISTANT, SYSTEM)):
+        closers.add(_first_marker(_after(text, 1), control))
+    markers = Markers(
+        opener=opener, prefill=prefill, closers=frozenset(closers - {""}), open_ended=open_ended
+    )
+    return _add_tool_markers(markers, template, habits, control, atom, chat) if habits.arguments else markers
+
+
+def _learn_opener(template: Template, habits: Habits, chat: str, atom: re.Pattern[str]) -> tuple[str, str]:
+    if _before(chat, 1) != _before(chat, 3):
+        raise DefeatedError("it opens each of the assistant's turns differently")
+    answers = [ASSISTANT._replace(reasoning=True), *([habits.call] if habits.arguments else [])]
+    texts = [text for answer in answers if (text := attempt(template, USER, answer))]
+    leads = [_before(chat, 1), _before(chat, 5), *(_before(text, 1) for text in texts)]
+    asked, prompted = (attempt(template, USER, prompt=prompt) for prompt in (False, True))
+    has_prompt = bool(prompted) and prompted != asked
+    prompt = _after(prompted, 0) if has_prompt else ""
+    lead = _common_start(atom, *leads, *([prompt] if has_prompt else []))
+    user_end = _common_start(atom, lead, _after(asked, 0)) if asked else ""
+    opener = lead.removeprefix(user_end)
+    if has_prompt and (not opener.strip() or opener in _after(chat, 1)):
+        raise DefeatedError("its generation prompt is not how it opens the assistant's turns")
+    if not lead.strip():
+        raise DefeatedError("it puts no marker between a question and its answer")
+    return (opener if opener.strip() else lead).lstrip(), prompt[len(lead) :]
+
+
+def _add_tool_markers(
+    markers: Markers,
+    template: Template,
+    habits: Habits,
+    control: re.Pattern[str],
+    atom: re.Pattern[str],
+    chat: str,
+) -> Markers:
+    called = attempt(template, USER, habits.call)
+    answered = attempt(template, USER, habits.call, TOOL, ASSISTANT) or called
+    varying = set(control.findall(answered)) - set(control.findall(chat))
+    closers, resumer = set(markers.closers), ""
+    for text in filter(None, (called, answered)):
+        rest = _after(text, 1)
+        if any(closer in rest for closer in closers - {""}):
+            continue
+        own = _common_start(atom, rest, _after(called or answered, 1))
+        if markers.open_ended:
+            closers.add(_first_marker(rest.removeprefix(own), control))
+        else:
+            closers.update(control.findall(own)[-1:])
+    if {2, 3} <= {found.message for found in find_slots(answered)}:
+        lead = _before(answered, 3)
+        prompted = attempt(template, USER, habits.call, TOOL, prompt=True)
+        if markers.opener not in lead and prompted:
+            resumer = "".join(control.findall(_common_start(atom, lead, _after(prompted, 2)))[-1:])
+    return replace(markers, closers=frozenset(closers - {""}), resumer=resumer, varying=frozenset(varying))
+
+
+def _first_marker(text: str, control: re.Pattern[str]) -> str:
+    match = control.search(text)
+    return match[0] if match else text.strip()
+
+
+def _common_start(atom: re.Pattern[str], *texts: str) -> str:
+    """In whole words and tags, so that `<think>` and `</think>` share nothing."""
+    shared = []
+    for atoms in zip(*map(atom.findall, texts), strict=False):
+        if len(set(atoms)) > 1:
+            break
+        shared.append(atoms[0])
+    return "".join(shared)
+
+
+def _before(text: str, message: int) -> str:
+    """The template's own text between a message's data and the data before it."""
+    gaps, places = _gaps(text, message)
+    return gaps[places[0]]
+
+
+def _after(text: str, message: int) -> str:
+    gaps, places = _gaps(text, message)
+    return gaps[places[-1] + 1]
+
+
+def _gaps(text: str, message: int) -> tuple[list[str], list[int]]:
+    slots = find_slots(text)
+    places = [at for at, found in enumerate(slots) if found.message == message and found.kind != Kind.TOOL]
+    if not places:
+        raise DefeatedError("it leaves out, rewrites or refuses messages of a plain conversation")
+    starts, ends = [0, *(found.end for found in slots)], [*(found.start for found in slots), len(text)]
+    return [text[start:end] for start, end in zip(starts, ends, strict=True)], places

@@ -1,0 +1,88 @@
+"""Telling a control token that the template wrote from one that the user's data merely spells."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from tokenmill.chat.records import Conversation
+from tokenmill.chat.sandbox import Template
+
+_END_OF_STRING = r"\s*(?:\x00|\Z)"
+# Digits survive whatever a template does to text: JSON, repr, escaping, a change of case.
+_SALT = "8052914637"
+
+
+def any_of(words: Iterable[str], *, cut_short: bool = False) -> str:
+    """A pattern for the longest of the words, as a trie, since tokenizers have thousands that begin alike.
+
+    With `cut_short`, the start of a word at the end of a string matches too: the next string may finish it.
+    """
+
+    def branch(rests: set[str], is_root: bool) -> str:
+        children = defaultdict(set)
+        for rest in rests - {""}:
+            children[rest[0]].add(rest[1:])
+        alike: dict[str, str] = defaultdict(str)
+        for first in sorted(children):
+            alike[branch(children[first], False)] += re.escape(first)
+        options = [f"[{firsts}]{tail}" for tail, firsts in alike.items()]
+        if "" in rests:
+            options.append("")
+        elif cut_short and not is_root:
+            options.append(_END_OF_STRING)
+        return options[0] if len(options) == 1 else f"(?:{'|'.join(options)})"
+
+    unique = set(words) - {""}
+    return branch(unique, True) if unique else "(?!)"
+
+
+def user_text(conversation: Conversation) -> str:
+    """Every string that the record gave, keys included, each ended by NUL."""
+    strings: list[str] = []
+    for message in conversation.messages:
+        content = message.get("content")
+        if len(message) == 2 and type(content) is str:
+            strings.append(content)
+        else:
+            _collect({**message, "role": None}, strings)
+    if conversation.tools:
+        _collect(conversation.tools, strings)
+    return "\0".join(strings)
+
+
+def _collect(value: Any, strings: list[str]) -> None:
+    for item in (*value, *value.values()) if isinstance(value, dict) else value:
+        if isinstance(item, str):
+            strings.append(item)
+        elif isinstance(item, dict | list | tuple):
+            _collect(item, strings)
+
+
+def render_apart(
+    template: Template, conversation: Conversation, spellings: re.Pattern[str], size: int
+) -> tuple[str, str]:
+    """The rendered text, and a copy in which each of the user's spellings has NUL for its first character.
+
+    The template is given each spelling with a salt after that character, which shows where it ends up.
+    """
+    salt, everything = _SALT, repr(conversation)
+    while salt in everything:
+        salt += str(len(salt) % 8)
+
+    def add_salt(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {add_salt(key): add_salt(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [add_salt(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        pieces, start = [], 0
+        while match := spellings.search(value, start):
+            pieces.append(value[start : match.start() + 1])
+            start = match.start() + 1
+        return salt.join([*pieces, value[start:]])
+
+    messages = [add_salt(message) | {"role": message["role"]} for message in conversation.messages]
+    *salted, last = template.render(Conversation(messages, add_salt(conversation.tools)), size).split(salt)
+    return "".join(salted) + last, "".join(piece and piece[:-1] + "\0" for piece in salted) + last
