@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+import pytest
+import s3_standin
 from hypothesis import HealthCheck, settings
 
 # Set before any library reads them. Only tokenizers are fetched from the Hub; all else stays on loopback.
@@ -22,3 +24,18 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with s3_standin.serve() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """An empty bucket at `s3.url`. Every client, in this process or a child, is pointed at the stand-in."""
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("tokenmill.storage.remote.RETRY_PAUSES", (0.01,) * 5)
+    return s3_server.new_bucket()

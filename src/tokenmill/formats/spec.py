@@ -129,3 +129,6 @@ class Format:
 
     def cut(self, data: Split) -> Cut:
         return "rows" if data.row_len else "documents" if self.holds_bounds else "anywhere"
+
+    def cut_within_shard(self, data: Split) -> Cut:
+        return "anywhere" if self.writes_ranges and not data.row_len else self.cut(data)

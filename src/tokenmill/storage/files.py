@@ -98,7 +98,7 @@ def glob(pattern: str) -> dict[str, FileInfo]:
 def open_read(path: str, size: int | None = None, buffer_bytes: int = 1 << 16) -> BinaryIO:
     """A seekable file. Give the `size` of a remote one to save a request."""
     if not is_remote(path):
-        return cast(BinaryIO, open(path, "rb", buffering=buffer_bytes))
+        return open(path, "rb", buffering=buffer_bytes)
     if size is None:
         size = _remote_info(remote.call(path, lambda fs, inner: fs.info(inner))).size
     return cast(BinaryIO, io.BufferedReader(remote.RangeReader(path, size), buffer_bytes))

@@ -26,6 +26,7 @@ class Written:
     size: int
     xxh3: str
     tokens: int | None = None
+    is_range: bool = False
 
 
 class Writer:
@@ -67,7 +68,7 @@ class Sink:
         if is_remote(self._folder):
             with (holder := Sink(self._parts)).file(_part_name(name, offset)) as writer:
                 yield writer
-            self.written.append(replace(holder.written[0], name=name, offset=offset))
+            self.written.append(replace(holder.written[0], name=name, offset=offset, is_range=True))
             return
         path = join(self._folder, name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -76,7 +77,7 @@ class Sink:
             yield (writer := Writer(file))
         files.sync(path)
         files.sync(os.path.dirname(path))
-        self.written.append(Written(name, offset, writer.size, writer.hash.hexdigest()))
+        self.written.append(Written(name, offset, writer.size, writer.hash.hexdigest(), is_range=True))
 
     @contextlib.contextmanager
     def container(self, name: str, tokens: int) -> Iterator[str]:

@@ -97,6 +97,7 @@ class Manifest(Mapping[str, Any]):
     splits: dict[str, SplitInfo]
     command: str  # "build" or "convert"
     options: dict[str, Any]  # the command's keywords that shape the data
+    made_from: dict[str, str] = field(default_factory=dict)  # hashes of what the options only name
     tokenization: dict[str, Any]  # the engine that ran, what was checked and against which reference
     versions: dict[str, str]
     notices: list[str] = field(default_factory=list)
@@ -124,21 +125,21 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def parse_file_entry(raw: dict[str, Any]) -> FileEntry:
+def _parse_file(raw: Any) -> FileEntry:
     return FileEntry(**raw | {"checksums": [Checksum(**item) for item in raw["checksums"]]})
 
 
-def _parse_split(raw: dict[str, Any]) -> SplitInfo:
+def _parse_split(raw: Any) -> SplitInfo:
     accounts = {key: raw[key] and Accounts(**raw[key]) for key in ("document_accounts", "token_accounts")}
     return SplitInfo(**raw | accounts)
 
 
-def _parse(raw: dict[str, Any]) -> Manifest:
+def _parse(raw: Any) -> Manifest:
     nested = {
         "tokenizer": raw["tokenizer"] and TokenizerInfo(**raw["tokenizer"]),
         "splits": {name: _parse_split(split) for name, split in raw["splits"].items()},
         "inputs": [InputInfo(**item) for item in raw["inputs"]],
-        "files": [parse_file_entry(item) for item in raw["files"]],
+        "files": [_parse_file(item) for item in raw["files"]],
     }
     manifest = Manifest(**raw | nested)
     for entry in manifest.files:

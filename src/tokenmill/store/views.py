@@ -122,7 +122,7 @@ class Rearranged(Column):
     """Pieces of `inner`, joined: piece i begins there at `starts[i]` and ends here at `ends[i]`."""
 
     def __init__(self, inner: Column, starts: Column, ends: Column) -> None:
-        self._inner, self._starts, self._ends, self.dtype = inner, starts, ends, inner.dtype
+        self.inner, self.starts, self.ends, self.dtype = inner, starts, ends, inner.dtype
         self._count = int(ends.read(len(ends) - 1, len(ends))[0]) if len(ends) else 0
 
     def __len__(self) -> int:
@@ -131,20 +131,20 @@ class Rearranged(Column):
     def read(self, start: int, stop: int) -> Array:
         if start == stop:
             return np.empty(0, self.dtype)
-        first, last = self._ends.count_up_to(np.array([start, stop - 1])).tolist()
-        bounds = read_bounds(self._ends, first, last + 1)
+        first, last = self.ends.count_up_to(np.array([start, stop - 1])).tolist()
+        bounds = read_bounds(self.ends, first, last + 1)
         clipped = np.clip(bounds, start, stop)
-        starts = self._starts.read(first, last + 1) + (clipped - bounds)[:-1]
+        starts = self.starts.read(first, last + 1) + (clipped - bounds)[:-1]
         lengths = np.diff(clipped)
         order = np.argsort(starts)
         runs = 1 + np.count_nonzero(starts[order][1:] > (starts + lengths)[order][:-1] + _LONG_RUN)
         if stop - start >= runs * _LONG_RUN:
-            return gather_by_reads(self._inner, starts, lengths, _LONG_RUN)
-        return self._inner.gather(starts, lengths)
+            return gather_by_reads(self.inner, starts, lengths, _LONG_RUN)
+        return self.inner.gather(starts, lengths)
 
     def gather(self, starts: Ints, lengths: Ints) -> Array:
-        pieces, offsets, lengths = cut_pieces(starts, lengths, self._ends)
-        return self._inner.gather(self._starts.take(pieces) + offsets, lengths)
+        pieces, offsets, lengths = cut_pieces(starts, lengths, self.ends)
+        return self.inner.gather(self.starts.take(pieces) + offsets, lengths)
 
 
 def strided(inner: Column, first: int, step: int, width: int, count: int) -> Column:

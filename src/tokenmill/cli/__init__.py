@@ -1,0 +1,52 @@
+"""The `tokenmill` command: arguments and display only. All else is imported when a command runs."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from tokenmill._version import __version__
+from tokenmill.cli import inspecting, making
+from tokenmill.errors import TokenmillError, UsageError, printable
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (making.build, making.convert):
+    app.command(no_args_is_help=True, rich_help_panel="Make a dataset")(command)
+for command in (inspecting.info, inspecting.show, inspecting.verify, inspecting.report, inspecting.push):
+    app.command(no_args_is_help=True, rich_help_panel="Inspect and publish it")(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tokenmill {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _tokenmill(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Turn text into pre-tokenized, packed datasets for training language models.
+
+    Start with: tokenmill build corpus.jsonl -o data --tokenizer qwen3
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # a dataset's text must not crash a terminal that cannot show it
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Nothing here multiplies matrices, and a pool of BLAS threads takes time to start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="tokenmill")
+    except (TokenmillError, OSError) as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

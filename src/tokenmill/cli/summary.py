@@ -1,0 +1,129 @@
+"""What `build` and `convert` print when they are done."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tokenmill import storage
+from tokenmill.cli.progress import duration
+from tokenmill.errors import printable
+from tokenmill.inspection.wording import byte_size, counted, rule_name
+from tokenmill.store.manifest import Manifest, SplitInfo
+
+_USUAL_SEQ_LEN = 1024
+_LISTED_FILES = 20
+
+
+def _say(label: str, text: str) -> None:
+    print(printable(f"{label:<11}{text}"))
+
+
+def _separator(eod: int | None, text: str | None) -> str:
+    return "none" if eod is None else f"id {eod}" if text is None else f"{text} (id {eod})"
+
+
+def _dropped(split: SplitInfo) -> str:
+    documents, tokens = (
+        split.document_accounts.dropped if split.document_accounts else {},
+        split.token_accounts.dropped,
+    )
+    losses = []
+    for rule in {**documents, **tokens}:
+        amounts = (documents.get(rule), "document"), (tokens.get(rule), "token")
+        words = ", ".join(f"{count:,} {noun}{'s' * (count > 1)}" for count, noun in amounts if count)
+        losses.append(f"{rule_name(rule)}: {words}")
+    return "(a copy of the others)" if split.derived else "; ".join(losses) or "nothing"
+
+
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Names on the left, figures on the right, and a last column of free text."""
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
+    for name, *figures, rest in rows:
+        cells = [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), rest]
+        print(printable("  " + "  ".join(cells)))
+
+
+def _engine(manifest: Manifest) -> str:
+    facts = manifest.tokenization
+    if facts["engine"] == "reference":
+        return f"the reference, {facts['reference']}"
+    compared = f"{facts['checked_documents']:,} documents compared with {facts['reference']}"
+    return f"{facts['engine']}; {compared}, and {facts['reference_documents']:,} left to it"
+
+
+def _reading_line(manifest: Manifest, out: str) -> str:
+    filled = [name for name, split in manifest.splits.items() if split.tokens]
+    name = "train" if "train" in filled else filled[0]
+    length = (
+        ""
+        if manifest.row_len
+        else f", seq_len={max(min(_USUAL_SEQ_LEN, manifest.splits[name].tokens - 1), 1)}"
+    )
+    return f"import tokenmill; ds = tokenmill.open({out!r}, split={name!r}{length})"
+
+
+def print_summary(manifest: Manifest, out: str) -> None:
+    out, size = storage.redact(out), byte_size(sum(entry.size for entry in manifest.files))
+    rows = f", {manifest.pack} rows of {manifest.row_len:,}" if manifest.row_len else ""
+    _say("Dataset", f"{out}: {manifest.format}, {manifest.dtype}{rows}, {size}")
+    table = [
+        [
+            name,
+            counted(split.documents),
+            counted(split.tokens),
+            "-" if split.rows is None else counted(split.rows),
+            _dropped(split),
+        ]
+        for name, split in manifest.splits.items()
+    ]
+    print()
+    _print_table([["split", "documents", "tokens", "rows", "dropped"], *table])
+    print()
+    _say("Tokenizer", manifest.tokenizer.name if manifest.tokenizer else "unknown")
+    _say("Separator", _separator(manifest.eod, manifest.eod_text))
+    if manifest.command == "build":
+        _say("Engine", _engine(manifest))
+    if control := sum(split.counts.get("control_tokens", 0) for split in manifest.splits.values()):
+        _say("Control", f"{control:,} control tokens were spelled out in the text, and became their ids")
+    _say("Read it", _reading_line(manifest, out))
+
+
+def print_dry_run(plan: Mapping[str, Any]) -> None:
+    def reading(file: Mapping[str, Any]) -> str:
+        content = "conversations" if file["is_chat"] else f"field {file['field']}" if file["field"] else None
+        return ", ".join(
+            filter(None, [f"split {file['split']}", file["format"], file["compression"], content])
+        )
+
+    files, first, estimate = plan["files"], plan["first_document"], plan["estimate"]
+    _say("Files", f"{len(files):,}")
+    _print_table(
+        [
+            [file["name"], "-" if file["size"] is None else byte_size(file["size"]), reading(file)]
+            for file in files[:_LISTED_FILES]
+        ]
+    )
+    if len(files) > _LISTED_FILES:
+        print(f"  and {len(files) - _LISTED_FILES:,} more, which --json lists")
+    _say("Tokenizer", f"{plan['tokenizer']}, on {plan['engine']}")
+    _say("Separator", _separator(plan["eod"], plan["eod_text"]))
+    gap = ["…"] * (first["tokens"] > len(first["ids"]))
+    _say("First", f"document has {first['tokens']:,} tokens")
+    for items in (list(map(repr, first["pieces"])), list(map(str, first["ids"]))):
+        _say("", " ".join(items[:-1] + gap + items[-1:]))
+    for problem in plan["bad_lines"]:
+        _say("Bad line", problem)
+    if estimate is None:
+        _say("Estimate", "none, since the size of a stream is not known")
+    else:
+        _say(
+            "Estimate",
+            f"{estimate['tokens']:,} tokens in {estimate['documents']:,} documents, from a sample of "
+            f"{byte_size(plan['sampled_bytes'])}",
+        )
+        _say(
+            "Disk",
+            f"{byte_size(estimate['output_bytes'])}, and {byte_size(estimate['work_bytes'])} "
+            "more while it runs",
+        )
+        _say("Time", f"about {duration(max(estimate['seconds'], 1))} to tokenize on this machine")
+    print("This was a dry run: nothing was written.")

@@ -1,0 +1,1 @@
+"""`build` and `convert`: units of work, resuming, and where the units run."""

@@ -1,0 +1,115 @@
+"""The first stage of a build, on the fastest engine whose work stands up to the check."""
+
+import dataclasses
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from tokenmill import sources, storage
+from tokenmill import tokenizer as tokenizers
+from tokenmill.errors import TokenmillError
+from tokenmill.pipeline import progress
+from tokenmill.pipeline.encoding import Encoding
+from tokenmill.pipeline.execution import Runner, library_versions, usable_cores
+from tokenmill.pipeline.feeding import feed
+from tokenmill.pipeline.prepared import Material
+from tokenmill.pipeline.preparing import BuildPlan, chat_record
+from tokenmill.pipeline.progress import Notices, log
+from tokenmill.pipeline.rejects import RejectList
+from tokenmill.pipeline.selection import Selection
+from tokenmill.pipeline.tokenizing import Job
+from tokenmill.pipeline.work import read_record, stage_folder, write_record
+from tokenmill.store.fingerprint import hash_json
+
+
+def tokenize(runner: Runner, work: str, plan: BuildPlan, notices: Notices) -> tuple[Material, RejectList]:
+    passed_over: dict[str, str] = {}
+    for engine in plan.engines:
+        encoding = replace(plan.encoding, engine=engine)
+        identity = _identity(encoding)
+        # A resumed build must not go back to an engine that was caught out.
+        verdict = storage.join(work, f"voided.{identity}.json")
+        mismatch = read_record(verdict)
+        try:
+            if not mismatch:
+                selection = _run(runner, stage_folder(work, "units", identity), plan, encoding)
+                return _material(
+                    plan, encoding, selection, [identity, selection.identity], work, passed_over
+                ), selection.rejects
+        except tokenizers.EngineUnusable as error:
+            passed_over[engine] = str(error)
+            continue
+        except tokenizers.EngineMismatch as error:
+            write_record(verdict, mismatch := str(error))
+            if plan.inputs.feeds:
+                raise TokenmillError(
+                    f"{error} All that {engine} did is void, and a stream cannot be read again. "
+                    "Run the same command again: it will use the next engine."
+                ) from None
+        passed_over[engine] = mismatch
+        notices.add(f"{mismatch} All that {engine} had done was voided, and the next engine took over.")
+    raise TokenmillError(
+        f"No engine can run {plan.encoding.tokenizer.name}: {'; '.join(passed_over.values())}"
+    )
+
+
+def _identity(encoding: Encoding) -> str:
+    settings = dataclasses.asdict(encoding) | {"tokenizer": encoding.tokenizer.content_hash}
+    return hash_json([settings, library_versions()])
+
+
+def _run(runner: Runner, folder: str, plan: BuildPlan, encoding: Encoding) -> Selection:
+    threads = runner.slots if runner.in_process else None
+    if plan.inputs.feeds:  # they can be read only once, so learn first whether this engine will do
+        encoding.encoder(threads or usable_cores())
+    if not runner.in_process:
+        copy = storage.join(folder, "tokenizer.json")
+        storage.write_bytes(copy, storage.read_bytes(encoding.tokenizer.path))
+        encoding = replace(encoding, tokenizer=replace(encoding.tokenizer, path=copy))
+    rejects = RejectList(plan.options.on_error, plan.options.max_rejects)
+    job = Job(encoding, folder, threads, rejects.limit)
+    selection = Selection(job, plan.inputs, plan.options.max_tokens, rejects)
+    sizes = [source.size for source in plan.inputs.sources]
+    budget = plan.options.max_tokens
+    progress.current.get().begin(
+        "Tokenizing",
+        None if None in sizes else sum(filter(None, sizes)),
+        sum(budget.values()) if isinstance(budget, dict) else budget,
+    )
+    if resumed := feed(runner, job, sources.cut(plan.inputs, encoding.read), selection):
+        log.info("Reused %s tokenized units of the earlier run.", f"{resumed:,}")
+    return selection
+
+
+def _material(
+    plan: BuildPlan,
+    encoding: Encoding,
+    selection: Selection,
+    identity: Any,
+    work: str,
+    passed_over: dict[str, str],
+) -> Material:
+    tokenizer, splits = encoding.tokenizer, selection.finish()
+    counts = sum((split.tally.counts for split in splits.values()), Counter[str]())
+    tokenization = tokenizers.provenance(tokenizer, encoding.engine) | {
+        "check": encoding.check,
+        "checked_documents": counts["checked_documents"],
+        "reference_documents": counts["reference_documents"],
+        "passed_over": passed_over,
+    }
+    if counts["conversations"]:
+        tokenization["chat"] = chat_record(plan)
+    by_source = zip(plan.recipe(plan.layout).inputs, selection.by_source.tolist(), strict=True)
+    return Material(
+        splits=splits,
+        identity=[identity, plan.options.max_tokens],
+        is_mapped=not storage.is_remote(work),
+        has_conversations=counts["conversations"] > 0,
+        vocab_size=tokenizer.vocab_size,
+        tokenizer=tokenizers.info(tokenizer),
+        eod=encoding.eod,
+        eod_text=None if encoding.eod is None else tokenizers.token_text(tokenizer, encoding.eod),
+        bos=encoding.bos,
+        tokenization=tokenization,
+        inputs=[replace(item, documents=documents, tokens=tokens) for item, (documents, tokens) in by_source],
+    )

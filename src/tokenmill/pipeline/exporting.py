@@ -1,0 +1,78 @@
+"""The second stage as a worker sees it: a range of a split becomes a format's bytes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tokenmill import storage
+from tokenmill.formats import FORMATS, native, sidecar
+from tokenmill.formats.spec import Part, Shard, Target
+from tokenmill.packing.concatenation import count_cut_documents
+from tokenmill.pipeline.sharding import ExportUnit
+from tokenmill.pipeline.work import Shared, read_record, write_record
+from tokenmill.storage.maps import release_maps
+from tokenmill.storage.sink import Sink, Written
+from tokenmill.store.blocks import Block, read_blocks
+from tokenmill.store.fingerprint import Digest, digest
+
+
+@dataclass(frozen=True)
+class Export:
+    format: str
+    out: str
+    folder: str  # for its records
+    pieces_folder: str
+    targets: dict[str, Target]
+    shards: dict[str, list[Shard]]
+
+
+@dataclass(frozen=True)
+class ExportRecord:
+    written: list[Written]
+    content: Digest
+    cut_documents: int
+    resumed: bool = False
+
+
+def export_unit(shared: Shared[Export], unit: ExportUnit) -> ExportRecord:
+    export = shared.get()
+    path = storage.join(export.folder, f"{unit.key}.json")
+    if raw := read_record(path):
+        written = [Written(**item) for item in raw["written"]]
+        # Ranges of a remote file wait in the work folder, beside their record.
+        if storage.is_remote(export.out) or all(_is_present(export.out, item) for item in written):
+            return ExportRecord(written, Digest(**raw["content"]), raw["cut_documents"], resumed=True)
+    record = _write(export, unit)
+    write_record(path, record)
+    release_maps()
+    return record
+
+
+def _is_present(out: str, written: Written) -> bool:
+    found = storage.info(storage.join(out, written.name))
+    return found is not None and found.size >= written.offset + written.size
+
+
+def _write(export: Export, unit: ExportUnit) -> ExportRecord:
+    spec, target, sink = FORMATS[export.format], export.targets[unit.split], Sink(export.out, export.folder)
+    if unit.shard is None:
+        spec.write_index(target, export.shards[unit.split], sink)
+        sidecar.write(spec, target, export.shards[unit.split][0], sink)
+        return ExportRecord(sink.written, Digest(), 0)
+    part = Part(target, unit.shard, unit.start)
+    if unit.ready is not None:
+        native.adopt(part, export.pieces_folder, unit.ready.files, sink)
+        return ExportRecord(sink.written, unit.ready.content, 0)
+
+    data, content = target.data, Digest()
+    # The fingerprint covers what the files keep, so that it can be computed again from them.
+    keeps_bounds = data.row_ends is not None or spec.cut(data) == "documents"
+    source = replace(data, origins=None, ends=data.ends if keeps_bounds or spec.holds_bounds else None)
+
+    def blocks() -> Iterator[Block]:
+        nonlocal content
+        for block in read_blocks(source, spec.cut_within_shard(data), unit.start, unit.stop):
+            content += digest(block if keeps_bounds else replace(block, ends=None))
+            yield block
+
+    spec.write(part, blocks(), sink)
+    return ExportRecord(sink.written, content, count_cut_documents(data, unit.start, unit.stop))

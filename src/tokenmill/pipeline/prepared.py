@@ -1,0 +1,37 @@
+"""What the first stage of `build` or `convert` hands to the second."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tokenmill.pipeline.ledger import Tally
+from tokenmill.store.manifest import InputInfo, TokenizerInfo
+from tokenmill.store.split import Split
+
+if TYPE_CHECKING:
+    from tokenmill.pipeline.pieces import Piece
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The documents of a split, not yet shuffled or packed."""
+
+    data: Split
+    tally: Tally
+    folder: str = ""
+    pieces: Sequence["Piece"] = ()  # shards in `folder` that `data` begins with, in order
+
+
+@dataclass(frozen=True, kw_only=True)
+class Material:
+    splits: dict[str, Prepared]
+    identity: Any  # changes whenever the content does
+    is_mapped: bool  # its files can be read at random cheaply
+    has_conversations: bool
+    vocab_size: int
+    tokenizer: TokenizerInfo | None
+    eod: int | None
+    eod_text: str | None
+    bos: int | None
+    tokenization: dict[str, Any]
+    inputs: list[InputInfo]

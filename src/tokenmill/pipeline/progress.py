@@ -1,0 +1,31 @@
+"""How a run tells its caller what it is doing: words through `logging`, figures through a `Progress`."""
+
+import logging
+from contextvars import ContextVar
+
+log = logging.getLogger("tokenmill")
+
+
+class Progress:
+    """Does nothing. The command line puts one that draws into `current`."""
+
+    def begin(self, stage: str, total_bytes: int | None, most_tokens: int | None = None) -> None:
+        """`total_bytes` is None where it cannot be known. The stage may end early, at `most_tokens`."""
+
+    def advance(self, size: int, tokens: int, *, resumed: bool = False) -> None:
+        """Called from any thread. `resumed` work was done by an earlier run."""
+
+
+current: ContextVar[Progress] = ContextVar("progress", default=Progress())  # noqa: B039
+
+
+class Notices:
+    """Warnings about the data itself. Each is logged once, and kept for the manifest."""
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+
+    def add(self, text: str | None) -> None:
+        if text and text not in self.texts:
+            self.texts.append(text)
+            log.warning("%s", text)

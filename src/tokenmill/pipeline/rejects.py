@@ -1,0 +1,46 @@
+"""Bad lines: fail on the first, or list them up to a limit."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.sources import Source
+
+
+def read_rejects(path: str) -> Iterator[tuple[int, int, str]]:
+    """A unit's rejects: source within its task, line, reason."""
+    with storage.open_read(path) as file:
+        yield from map(json.loads, file)
+
+
+def describe_reject(source: Source, line: int, reason: str) -> str:
+    return f"{storage.redact(source.path or source.name)}, line {line}: {reason.rstrip('.')}."
+
+
+class RejectList:
+    def __init__(self, on_error: str, max_rejects: int) -> None:
+        self._skips, self.count = on_error == "skip", 0
+        self.limit = max_rejects if self._skips else 0
+        self._file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+
+    def add(self, source: Source, line: int, reason: str) -> None:
+        place = describe_reject(source, line, reason)
+        if not self._skips:
+            raise TokenmillError(
+                f"{place} Mend it, or pass --on-error skip to leave out bad lines; finished work is kept."
+            )
+        self.count += 1
+        if self.count > self.limit:
+            raise TokenmillError(
+                f"More than {self.limit:,} lines are bad, the latest being {place} "
+                "Mend the input or raise --max-rejects; finished work is kept."
+            )
+        self._file.write(json.dumps({"file": source.name, "line": line, "reason": reason}).encode() + b"\n")
+
+    def write(self, path: str) -> None:
+        self._file.seek(0)
+        with storage.publish(path) as scratch, open(scratch, "wb") as copy:
+            shutil.copyfileobj(self._file, copy)

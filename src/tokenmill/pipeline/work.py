@@ -1,0 +1,87 @@
+"""The work folder: the records of finished units, and what workers need to see."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import json
+import os
+import pickle
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from numpy.typing import DTypeLike
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.store.fingerprint import hash_json
+from tokenmill.store.spool import Spool, Spools
+
+T = TypeVar("T")
+
+
+def stage_folder(work: str, stage: str, identity: Any) -> str:
+    """A folder named for all that its content depends on. Those of other identities are removed."""
+    name = f"{stage}-{hash_json(identity)[:16]}"
+    for other in {path.partition("/")[0] for path in storage.list_files(work)} - {name}:
+        if other.startswith(f"{stage}-"):
+            storage.remove_tree(storage.join(work, other))
+    return storage.join(work, name)
+
+
+def read_record(path: str) -> Any:
+    """None where the unit is not done."""
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return json.loads(storage.read_bytes(path))
+    return None
+
+
+def write_record(path: str, record: Any) -> None:
+    """The files that it vouches for are on the disk already. If a power cut tears it, the unit runs again."""
+    storage.write_bytes(path, json.dumps(record, default=vars).encode(), durable=False)
+
+
+def scratch_folder(work: str) -> str | None:
+    """Where nameless files go. The system's temporary folder is often small, or in memory."""
+    if storage.is_remote(work):
+        return None
+    os.makedirs(work, exist_ok=True)
+    return work
+
+
+def spools_in(folder: str) -> Spools:
+    numbers = itertools.count()
+
+    def spool(dtype: DTypeLike) -> Spool:
+        return Spool(dtype, storage.join(folder, f"plan.{next(numbers)}"), scratch_folder(folder))
+
+    return spool
+
+
+@dataclass(frozen=True)
+class Shared(Generic[T]):
+    """A large value that many units need. Other processes fetch it from storage, once each."""
+
+    value: T | None = None
+    path: str = ""
+    sha256: str = ""
+
+    @classmethod
+    def through(cls, folder: str, value: T) -> "Shared[T]":
+        data = pickle.dumps(value)
+        digest = hashlib.sha256(data).hexdigest()
+        path = storage.join(folder, f"shared.{digest[:16]}")
+        storage.write_bytes(path, data, durable=False)
+        return cls(path=path, sha256=digest)
+
+    def get(self) -> T:
+        return _fetch(self.path, self.sha256) if self.value is None else self.value
+
+
+@functools.lru_cache(maxsize=2)
+def _fetch(path: str, sha256: str) -> Any:
+    data = storage.read_bytes(path)
+    # The digest comes from the driver, so whoever can write to the bucket still cannot run code here.
+    if hashlib.sha256(data).hexdigest() != sha256:
+        raise TokenmillError(f"{storage.redact(path)} is not what the driver wrote. Run the command again.")
+    return pickle.loads(data)
