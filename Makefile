@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint benchmark chromium
+
+demo: $(VENV)/.installed
+	PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh build/demo
+
+test: lint chromium
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/.developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check src tests benchmarks examples
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+benchmark: $(VENV)/.developing
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e .
+	touch $@
+
+# torch goes first and alone, so that no other package chooses a different build of it.
+$(VENV)/.developing: $(VENV)/.installed requirements-dev.txt
+	$(BIN)/pip install -q $$(grep '^torch==' requirements-dev.txt)
+	$(BIN)/pip install -q -r requirements-dev.txt -e .
+	touch $@
+
+# The report is tested in a real browser.
+chromium:
+	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || \
+		{ sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
+		  $$sudo apt-get update -qq && $$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y chromium >/dev/null; } || \
+		{ echo "make test needs Chromium on PATH. Install it, and run make test again."; exit 1; }
