@@ -1,0 +1,122 @@
+"""What `info` and `show` print. A dataset's text reaches the terminal only through `printable`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from tokenmill.errors import printable
+from tokenmill.inspection.passages import Passage, Piece, pieces
+from tokenmill.inspection.summary import headline_facts
+from tokenmill.inspection.wording import byte_size, counted
+
+if TYPE_CHECKING:
+    from tokenmill.inspection.vocabulary import Vocabulary
+
+# By (is_control, is_trained). Neighbours take turns at the two colours.
+_COLOURS = {
+    (False, True): ("color(16) on color(153)", "color(16) on color(194)"),
+    (True, True): ("bold color(231) on color(127)", "bold color(231) on color(90)"),
+    (False, False): ("italic color(250) on color(236)", "italic color(250) on color(239)"),
+    (True, False): ("bold italic color(219) on color(236)", "bold italic color(219) on color(239)"),
+}
+# Without colour, a line beneath the text has a mark where each token starts, and a filler for its rest.
+_MARKS = {
+    (False, True): ("^", "-"),
+    (True, True): ("C", "="),
+    (False, False): ("x", "."),
+    (True, False): ("c", "."),
+}
+_LEGEND = {
+    (False, True): "token",
+    (True, True): "control token",
+    (False, False): "not trained",
+    (True, False): "control, not trained",
+}
+# Before the dataset's text, so that none of it can pass for a heading or a line of marks.
+_MARGIN = "| "
+
+_Line = list[tuple[str, Piece, bool]]  # some text, its piece, and whether that starts here
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def print_info(summary: dict[str, Any]) -> None:
+    for label, fact in headline_facts(summary).items():
+        print(_one_line(f"{label:<13}{fact}"))
+    rows = [["split", "documents", "tokens", "rows", "files", "size"]]
+    for name, split in summary["splits"].items():
+        counts = [counted(split["documents"]), counted(split["tokens"])]
+        counts += ["-" if split["rows"] is None else counted(split["rows"]), counted(split["files"])]
+        rows.append([_one_line(name) + " (a copy)" * split["derived"], *counts, byte_size(split["bytes"])])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    print()
+    for name, *figures in rows:
+        print("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]))
+
+
+def _lines(found: Iterable[Piece], width: int | None) -> Iterator[_Line]:
+    """Broken after each line feed, and between tokens to fit `width`."""
+    line: _Line = []
+    used = 0
+    for piece in found:
+        for number, part in enumerate(re.findall("[^\n]*\n|[^\n]+", piece.text)):
+            text = part.replace("\n", "↵")
+            if width and line and used + cell_len(text) > width:
+                yield line
+                line, used = [], 0
+            line.append((text, piece, number == 0))
+            used += cell_len(text)
+            if part.endswith("\n"):
+                yield line
+                line, used = [], 0
+    if line:
+        yield line
+
+
+def _marks(line: _Line) -> str:
+    marks = ""
+    for text, piece, starts in line:
+        first, filler = _MARKS[piece.is_control, piece.is_trained]
+        marks += (first * starts + filler * cell_len(text))[: cell_len(text)]
+    return marks
+
+
+def _coloured(line: _Line) -> Text:
+    styled = [
+        (text, _COLOURS[piece.is_control, piece.is_trained][at % 2])
+        for at, (text, piece, _) in enumerate(line)
+    ]
+    return Text.assemble(_MARGIN, *styled)
+
+
+def print_passages(passages: Iterable[Passage], vocabulary: "Vocabulary | None", *, as_ids: bool) -> None:
+    console = Console(soft_wrap=True)
+    has_colour = console.color_system in ("256", "truecolor") and not console.no_color
+    width = console.width - len(_MARGIN) if console.is_terminal else None
+    for passage in passages:
+        padding = f", then {passage.padding:,} of padding" if passage.padding else ""
+        print(_one_line(f"== {passage.title}: {passage.tokens:,} tokens{padding}"))
+        for segment in passage.segments:
+            if segment.title:
+                print(_one_line(f"-- {segment.title}"))
+            for line in _lines(pieces(segment, vocabulary, as_ids=as_ids), width):
+                if has_colour:
+                    console.print(_coloured(line))
+                else:
+                    print(_MARGIN + "".join(text for text, _, _ in line))
+                    print(" " * len(_MARGIN) + _marks(line))
+        if passage.omitted:
+            print(f"-- and {passage.omitted:,} more tokens, which a higher --limit shows")
+        elif passage.segments and passage.segments[-1].title and not passage.segments[-1].is_finished:
+            print("-- the document is cut here")
+        print()
+    if has_colour:
+        console.print(Text("  ").join(Text(name, _COLOURS[kind][0]) for kind, name in _LEGEND.items()))
+    else:
+        print("   ".join(f"{_MARKS[kind][0]}{_MARKS[kind][1] * 2} {name}" for kind, name in _LEGEND.items()))

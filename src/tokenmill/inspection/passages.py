@@ -1,0 +1,110 @@
+"""Stretches of a split, cut into documents and decoded, for the terminal and the report."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tokenmill.errors import printable
+from tokenmill.store.columns import read_bounds
+from tokenmill.store.split import OpenedSplit
+
+if TYPE_CHECKING:
+    from tokenmill.inspection.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One token, or several that together spell a character."""
+
+    text: str  # safe to print: a line feed is the only control character left
+    ids: tuple[int, ...]
+    is_control: bool
+    is_trained: bool
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A document, or as much of one as a passage holds."""
+
+    title: str | None  # None where documents cannot be told apart
+    ids: list[int]
+    trained: list[bool]
+    is_finished: bool  # the document ends here
+
+
+@dataclass(frozen=True)
+class Passage:
+    title: str
+    tokens: int
+    padding: int
+    segments: list[Segment]
+
+    @property
+    def omitted(self) -> int:
+        return self.tokens - sum(len(segment.ids) for segment in self.segments)
+
+
+def _listed_documents(split: OpenedSplit, start: int, stop: int) -> tuple[list[int], list[str]]:
+    """The bounds and names of the documents that reach into a stretch, from the split's index."""
+    ends, origins = split.data.ends, split.data.origins
+    assert ends is not None
+    first, last = ends.count_up_to(np.array([start, stop - 1])).tolist()
+    names = [f"document {number}" for number in range(first, last + 1)]
+    if origins is not None and split.manifest:
+        inputs = split.manifest.inputs
+        for at, origin in enumerate(origins.read(first, last + 1)):
+            if origin["source"] < len(inputs):
+                names[at] += f", from {inputs[origin['source']].name}:{origin['line']}"
+    return read_bounds(ends, first, last + 1).tolist(), names
+
+
+def _separated_documents(split: OpenedSplit, start: int, stop: int) -> tuple[list[int], list[str]]:
+    """Likewise from the separators. A bound that lies outside the stretch is only put beyond it."""
+    data = split.data
+    low, high = max(start - 1, 0), min(stop + 1, len(data.tokens))
+    found = low + np.flatnonzero(data.tokens.read(low, high) == split.eod) + (not data.separator_first)
+    cuts = {0, *found.tolist(), *[len(data.tokens)] * data.separator_first}
+    inner = sorted(cut for cut in cuts if start < cut < stop)
+    bounds = [start - (start not in cuts), *inner, stop + (stop not in cuts)]
+    return bounds, ["a document"] * (len(bounds) - 1)
+
+
+def read_passage(split: OpenedSplit, title: str, start: int, stop: int, limit: int) -> Passage:
+    """At most `limit` tokens of it are read."""
+    data, end = split.data, min(stop, start + limit)
+    padding = data.row_len - (stop - start) if data.row_len else 0
+    if start == end:
+        return Passage(title, 0, padding, [])
+    ids = data.tokens.read(start, end).tolist()
+    trained = [True] * len(ids) if data.mask is None else data.mask.read(start, end).astype(bool).tolist()
+    if data.ends is None and split.eod is None:
+        return Passage(title, stop - start, padding, [Segment(None, ids, trained, False)])
+    bounds, names = (_separated_documents if data.ends is None else _listed_documents)(split, start, end)
+    segments = []
+    for name, (low, high) in zip(names, pairwise(bounds), strict=True):
+        part = slice(max(low - start, 0), high - start)
+        segments.append(Segment("the rest of " * (low < start) + name, ids[part], trained[part], high <= end))
+    return Passage(title, stop - start, padding, segments)
+
+
+def pieces(segment: Segment, vocabulary: "Vocabulary | None", *, as_ids: bool = False) -> Iterator[Piece]:
+    """Without a vocabulary, and where it lacks an id, the id is shown."""
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    held: list[int] = []
+    text = ""
+    for at, (id, is_trained) in enumerate(zip(segment.ids, segment.trained, strict=True)):
+        if vocabulary is None or as_ids:
+            yield Piece(f"{id} ", (id,), vocabulary is not None and id in vocabulary.control, is_trained)
+            continue
+        spelling = vocabulary.bytes_of(id)
+        following = vocabulary.bytes_of(segment.ids[at + 1]) if at + 1 < len(segment.ids) else b""
+        continues = b"\x80" <= following < b"\xc0" and segment.trained[at + 1] == is_trained
+        text += decoder.decode(spelling or f"<unknown id {id}>".encode(), final=not continues)
+        held.append(id)
+        if not decoder.getstate()[0]:
+            yield Piece(printable(text), tuple(held), id in vocabulary.control or not spelling, is_trained)
+            held, text = [], ""

@@ -1,0 +1,73 @@
+"""`show`: finding the row or document that an index names."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from tokenmill.errors import TokenmillError
+from tokenmill.formats import choose_split
+from tokenmill.inspection.passages import Passage, read_passage
+from tokenmill.inspection.subject import Subject
+from tokenmill.store.columns import Column, read_bounds
+from tokenmill.store.split import OpenedSplit, Split
+from tokenmill.store.views import ClippedEnds, Progression
+
+# What an index counts where a stream has no rows and its documents cannot be told apart.
+STRETCH_TOKENS = 256
+
+
+def units(data: Split) -> tuple[str, Column]:
+    """What a split's files cut it into, and the end of each."""
+    if data.row_ends is not None:
+        return "row", data.row_ends
+    if data.row_len is None and data.ends is not None:
+        return "document", data.ends
+    width = data.row_len or STRETCH_TOKENS
+    ends = ClippedEnds(Progression(width, width, -(-len(data.tokens) // width)), len(data.tokens))
+    return "row" if data.row_len else "stretch", ends
+
+
+def _separated(data: Split, eod: int) -> Iterator[tuple[int, int]]:
+    """Each document's start and end, by reading the stream from its start."""
+    position = start = 0
+    for tokens in data.tokens.chunks():
+        for end in (position + np.flatnonzero(tokens == eod) + (not data.separator_first)).tolist():
+            if end > start:
+                yield start, end
+            start = end
+        position += len(tokens)
+    if position > start:
+        yield start, position
+
+
+def indexed_passages(
+    subject: Subject, indices: Sequence[int], seq_len: int | None, limit: int
+) -> list[Passage]:
+    split = subject.open(choose_split(subject.stored, None))
+    return [passage_at(split, index, limit) for index in indices]
+
+
+def passage_at(split: OpenedSplit, index: int, limit: int) -> Passage:
+    unit, ends = units(split.data)
+    if unit == "stretch" and split.eod is not None:
+        unit, span = "document", next(islice(_separated(split.data, split.eod), index, None), None)
+        if span is None:
+            count = sum(1 for _ in _separated(split.data, split.eod))
+            raise _no_such(split, unit, index, count)
+        start, stop = span
+    elif index < len(ends):
+        start, stop = read_bounds(ends, index, index + 1).tolist()
+    else:
+        raise _no_such(split, unit, index, len(ends))
+    if not 0 <= start <= stop <= len(split.data.tokens):
+        raise TokenmillError(
+            f"The index of {split.name!r} is damaged at {unit} {index}. Run `tokenmill verify`."
+        )
+    return read_passage(split, f"{split.name} {unit} {index}", start, stop, limit)
+
+
+def _no_such(split: OpenedSplit, unit: str, index: int, count: int) -> TokenmillError:
+    return TokenmillError(
+        f"The split {split.name!r} has no {unit} {index}: it has {count:,}, counted from 0."
+    )

@@ -1,0 +1,59 @@
+"""Finding out what a dataset's ids stand for. A manifest names its tokenizer and does not hold it."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.inspection.subject import Subject, load_tokenizer
+from tokenmill.tokenizer import Tokenizer, token_bytes
+from tokenmill.tokenizer.types import TokenizerFile
+from tokenmill.tokenizer.vocabulary import facts
+
+
+class NoTokenizer(TokenmillError):
+    """The ids can still be shown as numbers."""
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tokens: list[bytes]
+    control: frozenset[int]
+
+    def bytes_of(self, id: int) -> bytes:
+        """Empty for an id that the vocabulary lacks."""
+        return self.tokens[id] if 0 <= id < len(self.tokens) else b""
+
+
+def find_tokenizer(subject: Subject) -> Tokenizer:
+    if subject.given_tokenizer:
+        return subject.given_tokenizer
+    if subject.tokenizer_info is None:
+        raise NoTokenizer("This dataset does not name its tokenizer. Give it with --tokenizer.")
+    name = subject.tokenizer_info.name
+    # Anyone may have written the manifest, so it does not get to choose a server for us to call.
+    if storage.is_remote(name) or not name.isprintable():
+        raise NoTokenizer(
+            f"This dataset's tokenizer is {storage.redact(name)}. To fetch it, give it with --tokenizer."
+        )
+    if name.startswith("./") and not os.path.exists(name):
+        raise NoTokenizer(f"This dataset's tokenizer, {name}, is not here. Give its path with --tokenizer.")
+    try:
+        return load_tokenizer(name, subject.manifest)
+    except TokenmillError as error:
+        raise NoTokenizer(f"This dataset's tokenizer cannot be used (see --tokenizer). {error}") from None
+
+
+def _vocabulary(file: TokenizerFile) -> Vocabulary:
+    control = frozenset(token["id"] for token in facts(file).added_tokens if token["special"])
+    return Vocabulary(token_bytes(file), control)
+
+
+def find_vocabulary(subject: Subject) -> Vocabulary:
+    known = subject.tokenizer_info
+    if known and not subject.given_tokenizer:
+        # The machine that built the dataset has the vocabulary in its cache, wherever the file is now.
+        with contextlib.suppress(TokenmillError, OSError):
+            return _vocabulary(TokenizerFile(name=known.name, path="", content_hash=known.content_hash))
+    return _vocabulary(find_tokenizer(subject))
