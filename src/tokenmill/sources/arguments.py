@@ -25,7 +25,7 @@ def are_arguments(items: Sequence[Any]) -> bool:
         return True
     texts = [item for item in items if isinstance(item, str) and item.strip()]
     if not texts:
-        documents = Mapping | bytes | list | str
+        documents = (Mapping, bytes, list, str)
         return all(isinstance(item, Iterable) and not isinstance(item, documents) for item in items)
     return not any(map(_is_prose, texts)) or any(map(_may_be_path, texts))
 

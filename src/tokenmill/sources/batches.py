@@ -176,7 +176,9 @@ def leaf(column: pa.Array, keys: Field) -> pa.Array:
     return column
 
 
-def from_column(column: pa.Array, lines: Positions, options: ReadOptions) -> Batch:
+def from_column(
+    column: pa.Array, lines: Positions, options: ReadOptions, *, is_checked: bool = False
+) -> Batch:
     """The documents in an Arrow array of any string or binary type, without a copy where they are sound."""
     if column.type not in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
         if pa.types.is_dictionary(column.type):
@@ -187,7 +189,7 @@ def from_column(column: pa.Array, lines: Positions, options: ReadOptions) -> Bat
     offsets = offsets_of(column)
     first, size = int(offsets[0]), int(offsets[-1] - offsets[0])
     texts = text_array(column.buffers()[2].slice(first, size) if size else b"", offsets - first)
-    if np.diff(offsets).max(initial=0) <= options.max_document_bytes and is_utf8(texts):
+    if np.diff(offsets).max(initial=0) <= options.max_document_bytes and (is_checked or is_utf8(texts)):
         source, size = np.zeros(len(texts), np.uint32), size + _DOCUMENT_OVERHEAD * len(texts)
         return Batch(texts, None, source, lines, np.empty(0, np.int64), size=size)
     collector = Collector(Layout("text"), options)

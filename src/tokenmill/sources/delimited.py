@@ -19,6 +19,7 @@ from tokenmill.sources.model import Dialect, Layout, ReadOptions, Source
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"  # for a single column, whose commas need no quotes
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_DOUBLED_QUOTE = re.compile(r'(?m)(^|\t)"[^"\t\n]*""[^\t\n]')
 _MAX_TITLE_ROWS = 20
 
 Row = tuple[int, list[str] | str]  # its first line, and its cells or why it is rejected
@@ -28,7 +29,7 @@ class _TooLong(Exception):
     pass
 
 
-def _rows(file: io.TextIOBase, delimiter: str, is_quoted: bool, options: ReadOptions) -> Iterator[Row]:
+def _rows(file: io.TextIOBase, dialect: Dialect, options: ReadOptions) -> Iterator[Row]:
     limit = options.max_record_bytes
     # This limit is the whole process's, so it is only ever raised.
     csv.field_size_limit(max(limit, csv.field_size_limit()))
@@ -46,8 +47,13 @@ def _rows(file: io.TextIOBase, delimiter: str, is_quoted: bool, options: ReadOpt
         return text
 
     def start_reader() -> Iterator[list[str]]:
-        quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
-        return csv.reader(iter(next_line, ""), delimiter=delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]
+        return csv.reader(
+            iter(next_line, ""),
+            delimiter=dialect.delimiter,
+            quoting=csv.QUOTE_MINIMAL if dialect.is_quoted else csv.QUOTE_NONE,
+            skipinitialspace=dialect.is_spaced,
+            strict=True,
+        )
 
     reader = start_reader()
     while True:
@@ -67,7 +73,7 @@ def _rows(file: io.TextIOBase, delimiter: str, is_quoted: bool, options: ReadOpt
             line, reader = line + 1, start_reader()
         except _TooLong:
             yield line, too_long(options)
-            line += len(taken) - 1 + _skip_row(file, taken, is_quoted)
+            line += len(taken) - 1 + _skip_row(file, taken, dialect.is_quoted)
             reader = start_reader()
         taken.clear()
         size = 0
@@ -91,35 +97,42 @@ def _is_blank(cells: Iterable[str]) -> bool:
     return not any(map(str.strip, cells))
 
 
-def _sample(head: str, delimiter: str, is_quoted: bool, options: ReadOptions) -> list[Row]:
-    rows = _rows(io.StringIO(head, newline=""), delimiter, is_quoted, options)
+def _sample(head: str, dialect: Dialect, options: ReadOptions) -> list[Row]:
+    rows = _rows(io.StringIO(head, newline=""), dialect, options)
     return list(itertools.islice((row for row in rows if not _is_blank(row[1])), fields.SAMPLE_RECORDS))
 
 
-def find_dialect(head: str, preferred: str, options: ReadOptions, *, may_guess: bool) -> Dialect | None:
-    """The reading of `head` that gives a header. Unless it `may_guess`, that must name the text."""
-    found: list[tuple[tuple[bool, bool, bool, float, int], Dialect]] = []
-    for delimiter in dict.fromkeys(preferred + _DELIMITERS + _NO_DELIMITER):
-        # Many TSV files have no quoting, and their quotes are text.
-        for is_quoted in (True, False) if delimiter == "\t" else (True,):
-            rows = _sample(head, delimiter, is_quoted, options)
-            start = _find_header(rows, options)
-            if not rows or (start is None and not may_guess):
-                continue
-            line, columns = rows[start or 0]
-            if isinstance(columns, str) or (len(columns) == 1) != (delimiter == _NO_DELIMITER):
-                continue
-            # The head may end within the last row.
-            body = rows[(start or 0) + 1 : -1]
-            fitting = sum(isinstance(cells, list) and len(cells) == len(columns) for _, cells in body)
-            rank = (
-                start is not None,
-                line <= 1,
-                len(columns) > 1,
-                (fitting + 1) / (len(body) + 1),
-                len(columns),
-            )
-            found.append((rank, Dialect(delimiter, is_quoted, tuple(columns), line)))
+def find_dialect(head: str, is_whole: bool, preferred: str, options: ReadOptions) -> Dialect | None:
+    """The best reading of `head`: one whose header names the text, and that the most rows fit."""
+    dialects = [
+        Dialect(delimiter, True) for delimiter in dict.fromkeys(preferred + _DELIMITERS + _NO_DELIMITER)
+    ]
+    # Many TSV files have no quoting, and their quotes are text.
+    if not _DOUBLED_QUOTE.search(head):
+        dialects.append(Dialect("\t", False))
+    found: list[tuple[tuple[float, ...], Dialect]] = []
+    for dialect in dialects:
+        rows = _sample(head, dialect, options)
+        start = _find_header(rows, options)
+        line, columns = rows[start or 0] if rows else (0, "")
+        if isinstance(columns, str) or (len(columns) == 1) != (dialect.delimiter == _NO_DELIMITER):
+            continue
+        seconds = [
+            cells[1] for number, cells in rows if number >= line and isinstance(cells, list) and cells[1:]
+        ]
+        # In a row that spans lines, what follows the first may be any text.
+        if (
+            seconds
+            and seconds[0].startswith(" ")
+            and 4 * sum(cell.startswith(" ") for cell in seconds) > 3 * len(seconds)
+        ):
+            dialect = replace(dialect, is_spaced=True)
+            rows = _sample(head, dialect, options)
+            columns = dict(rows).get(line, columns)
+        body = [cells for number, cells in (rows if is_whole else rows[:-1]) if number > line]
+        fitting = sum(isinstance(cells, list) and len(cells) == len(columns) for cells in body)
+        rank = (start is not None, len(columns) > 1, (fitting + 1) / (len(body) + 1), len(columns))
+        found.append((rank, replace(dialect, columns=tuple(columns), header_line=line)))
     return max(found, key=lambda pair: pair[0])[1] if found else None
 
 
@@ -127,26 +140,32 @@ def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
     """The first row that names the text. Only titles, which fill fewer cells, may be above it."""
     widest = 0
     for index, (_, cells) in enumerate(rows[:_MAX_TITLE_ROWS]):
-        if isinstance(cells, list):
-            width = sum(map(bool, cells))
-            is_excel_hint = index == 1 and rows[0][1][0].lower().startswith("sep=")
-            if (width > widest or is_excel_hint) and fields.is_named(dict.fromkeys(cells, ""), options):
-                return index
+        if isinstance(cells, str):
+            continue
+        width = sum(map(bool, cells))
+        if width > widest and fields.is_named(dict.fromkeys(cells, ""), options):
+            return index
+        # A header whose first column has no name, as pandas writes it, is no title.
+        if not cells[0] or (width > 1 and fields.has_label(cells)):
+            break
+        if not cells[0].lower().startswith("sep="):
             widest = max(widest, width)
     return None
 
 
-def sniff_delimited(head: str, layout: Layout, source: Source, options: ReadOptions) -> Layout:
-    dialect = find_dialect(head, "\t" if layout.format == "tsv" else ",", options, may_guess=True)
+def sniff_delimited(
+    head: str, is_whole: bool, layout: Layout, source: Source, options: ReadOptions
+) -> Layout:
+    dialect = find_dialect(head, is_whole, "\t" if layout.format == "tsv" else ",", options)
     if dialect is None:
         if head.strip():
             raise source.fault("its first row cannot be read as the names of columns. Add a header row.")
         return layout
     header = dict.fromkeys(filter(None, dialect.columns), "")
-    if not fields.is_named(header, options) and not options.text_field:
-        # To guess here might take the first document for the header.
+    # To guess where no name is known might take the first document for the header.
+    if not (options.text_field or fields.is_named(header, options) or fields.has_label(dialect.columns)):
         raise source.fault(
-            f"it has no obvious text column. Its first row is {fields.listed(dialect.columns)}. "
+            f"it has no obvious text field. Its first row is {fields.listed(dialect.columns)}. "
             "Choose one with --text-field, or add a header row if that is none."
         )
     layout = fields.choose([header], replace(layout, dialect=dialect), source, options)
@@ -163,7 +182,7 @@ def read_delimited(
     if dialect is None:
         return
     columns, collector = dialect.columns, Collector(layout, options)
-    for line, cells in _rows(file, dialect.delimiter, dialect.is_quoted, options):
+    for line, cells in _rows(file, dialect, options):
         if line <= dialect.header_line or (len(cells) != len(columns) and _is_blank(cells)):
             continue
         if isinstance(cells, str):
@@ -185,9 +204,11 @@ def read_delimited(
 
 
 def _problem(cells: list[str], columns: tuple[str, ...]) -> str | None:
+    if len(cells) < len(columns) and cells[0].startswith("```"):
+        return "it is a Markdown fence. Remove it."
     if len(cells) != len(columns) and any([*cells[len(columns) :], *columns[len(cells) :]]):
         return (
-            f"it has {len(cells)} cells, but the header has {len(columns)}. "
+            f"the header has {len(columns)} columns, but this row has {len(cells)}. "
             "Put quotes around text that holds the delimiter or a line break."
         )
     for cell in cells:

@@ -160,6 +160,11 @@ def is_named(record: dict[Any, Any], options: ReadOptions) -> bool:
     return _is_chat(record, options) or any(_TEXT_NAME.fullmatch(fold(key)) for key in record)
 
 
+def has_label(names: Sequence[str]) -> bool:
+    """Whether one of these is a usual name for a column, such as `id`."""
+    return any(_LABEL_NAME.fullmatch(fold(name)) for name in names)
+
+
 def choose(sample: list[Any], layout: Layout, source: Source, options: ReadOptions) -> Layout:
     """Complete `layout` from the first records. Most of them decide, so a bad one does no harm."""
     records = [record for record in sample if isinstance(record, dict)]

@@ -141,7 +141,9 @@ def _sources(entries: list[_Entry]) -> Iterator[Source]:
 def _add(found: _Found, split: str | None, items: Any) -> None:
     if isinstance(items, str | os.PathLike):
         _add_argument(found, split, items)
-    elif isinstance(items, Mapping | set | frozenset | bytes) or not isinstance(items, Iterable):
+    elif isinstance(items, Mapping | set | frozenset | bytes) or not (
+        isinstance(items, Iterable) or hasattr(items, "__getitem__")
+    ):
         raise UsageError(
             f"A {type(items).__name__} is no input. Give a path, a list of paths, "
             "or an ordered iterable of strings or records."
@@ -218,10 +220,11 @@ def _add_matches(found: _Found, split: str, pattern: str) -> bool:
     folder = "/".join(parts[:fixed]) or "/"
     if not storage.is_remote(pattern):
         pattern = storage.join(WILDCARD.sub(r"[\g<0>]", folder), *parts[fixed:])
-    matches = storage.glob(pattern)
+    matches, depth = storage.glob(pattern), sum(map(bool, parts[:fixed]))
     listing: Listing = {}
     for path, info in matches.items():
-        name = "/".join(path.rstrip("/").split("/")[fixed:])
+        # By counting parts, since a file system may spell the start of a URL in its own way.
+        name = "/".join(list(filter(None, path.split("/")))[depth:])
         if not info.is_folder:
             listing[name] = info
         elif "**" not in pattern or not pattern.endswith(("/*", "/**")):

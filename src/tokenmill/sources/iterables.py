@@ -34,8 +34,19 @@ def _items(items: Any) -> Iterator[Any]:
         yield from (_copy(dict(zip(names, row, strict=True))) for row in items.itertuples(index=False))
     elif hasattr(items, "__arrow_c_stream__") and hasattr(items, "schema"):
         yield from pa.RecordBatchReader.from_stream(items)
+    elif library == "datasets":
+        for record in map(_copy, items):
+            is_record = isinstance(record, dict)
+            yield {key: _without_nulls(value) for key, value in record.items()} if is_record else record
     else:
         yield from map(_copy, items)
+
+
+def _without_nulls(value: Any) -> Any:
+    """Rows that come from a table give each object the keys of the others, as nulls."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _copy(value: Any, depth: int = 0) -> Any:

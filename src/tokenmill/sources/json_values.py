@@ -70,9 +70,7 @@ def parse(data: bytes, field: Field = ()) -> Any:
             return json.loads(decode(data))
         value = json.loads(decode(data), object_pairs_hook=_Object)
     except json.JSONDecodeError as error:
-        remedy = "Write one record a line." if error.msg == "Extra data" else "Mend or remove it."
-        problem = f"{error.msg.removesuffix(' at')} at character {error.pos + 1:,}"
-        raise BadRecord(f"it is not valid JSON ({problem}). {remedy}") from None
+        raise BadRecord(_not_json(data, error)) from None
     except ValueError:
         raise BadRecord("it holds a number of thousands of digits. Put that in quotes.") from None
     inner = value
@@ -82,6 +80,16 @@ def parse(data: bytes, field: Field = ()) -> Any:
                 raise BadRecord(f"it has the field {key!r} twice. Remove one.")
             inner = inner.get(key)
     return value
+
+
+def _not_json(data: bytes, error: json.JSONDecodeError) -> str:
+    if data.startswith((b"```", b"#", b"//")):
+        return "it is a comment or a Markdown fence, which is not valid JSON. Remove it."
+    problem = f"{error.msg.removesuffix(' at')} at character {error.pos + 1:,}"
+    remedy = "Write one record a line." if error.msg == "Extra data" else "Mend or remove it."
+    if error.doc[: error.pos].rstrip().endswith(",") and error.doc.startswith(("}", "]"), error.pos):
+        remedy = "Remove the comma before the closing bracket."
+    return f"it is not valid JSON ({problem}). {remedy}"
 
 
 class _Object(dict[str, Any]):

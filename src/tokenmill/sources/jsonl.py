@@ -169,7 +169,10 @@ def _parse_at_once(
     buffer = pa.py_buffer(view)
     if not _arrow_is_strict() and not is_utf8(text_array(buffer, np.array([0, lines.size]))):
         return None
-    column = _read_column(buffer, field)
+    # Arrow's working memory is several times a block. Small blocks reuse it, which nearly halves the time.
+    # It cuts them at carriage returns too, which the elements of an array are full of.
+    longest = lines.size if lines.layout.format == "json" else int(np.diff(ends, prepend=0).max())
+    column = _read_column(buffer, field, max(BLOCK_BYTES, longest + 1))
     if column is None or len(column) != len(starts):
         return None
     # To Arrow, a field that is missing or spelled in another case is null too.
@@ -185,18 +188,18 @@ def _parse_at_once(
             return None
         if text and not column[index].is_valid:
             return None
-    batch = from_column(column, numbers, options)
+    batch = from_column(column, numbers, options, is_checked=_arrow_is_strict())
     return None if batch.rejects else batch
 
 
-def _read_column(buffer: pa.Buffer, field: Field) -> pa.Array | None:
+def _read_column(buffer: pa.Buffer, field: Field, block_size: int = BLOCK_BYTES) -> pa.Array | None:
     try:
         kind = pa.large_string()
         for key in reversed(field):
             kind = pa.struct([(key, kind)])
         table = pyarrow.json.read_json(
             pa.BufferReader(buffer),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=buffer.size + 1),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=block_size),
             pyarrow.json.ParseOptions(pa.schema(list(kind)), unexpected_field_behavior="ignore"),
         )
     except (pa.ArrowException, UnicodeError):

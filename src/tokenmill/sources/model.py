@@ -105,8 +105,9 @@ class Dialect:
 
     delimiter: str
     is_quoted: bool
-    columns: tuple[str, ...]
-    header_line: int
+    is_spaced: bool = False  # a space follows each delimiter
+    columns: tuple[str, ...] = ()
+    header_line: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -115,12 +115,13 @@ def sniff_bytes(source: Source, reopen: Reopen, options: ReadOptions) -> Layout:
             "it is binary, and in no format that can be read. Leave it out, or pass --input-format."
         )
     if not options.input_format:
-        layout = replace(layout, format=_text_format(head, is_whole, named, source, options))
+        layout = replace(layout, format=_text_format(head, is_whole, named, options))
     if layout.format == "text":
         return layout
     if layout.format in ("csv", "tsv"):
         head = head if is_whole else head_of(utf8_blocks(reopen(), layout, source), _SAMPLE_BYTES)
-        return delimited.sniff_delimited(head.decode(errors="surrogateescape"), layout, source, options)
+        text = head.decode(errors="surrogateescape")
+        return delimited.sniff_delimited(text, len(head) < _SAMPLE_BYTES, layout, source, options)
     if options.input_format != "jsonl":
         layout = replace(layout, format=_json_format(head, is_whole, named))
     layout = replace(layout, ends_lines_with_cr=b"\n" not in head and b"}\r{" in head)
@@ -200,33 +201,25 @@ def _values(lines: list[bytes]) -> Iterator[Any]:
             continue
 
 
-def _text_format(head: bytes, is_whole: bool, named: str | None, source: Source, options: ReadOptions) -> str:
+def _text_format(head: bytes, is_whole: bool, named: str | None, options: ReadOptions) -> str:
     """The name decides, unless it says little or the content plainly says otherwise."""
-    if named in ("json", "jsonl"):
-        return named
-    if named in (None, "text") and options.text_delimiter:
-        return "text"
-    if re.search(rb"(^|\n)\s*[\[{]", head[:4096]):
+    if named in ("json", "jsonl") or (named in (None, "text") and options.text_delimiter):
+        return named or "text"
+    if re.search(rb'(?m)^[ \t]*\{[ \t]*"', head[:4096]):
         lines = _leading_lines(head, is_whole)
         records = [value for value in _values(lines) if isinstance(value, dict)]
-        if named is None:
-            # The first record may be too long to see, or written over several lines.
-            if (records and 2 * len(records) >= len(lines)) or re.match(
-                rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*"', head
-            ):
-                return "json"
-        elif 2 * len(records) > len(lines) and any(fields.is_named(record, options) for record in records):
+        is_usable = named is None or any(fields.is_named(record, options) for record in records)
+        if is_usable and 2 * len(records) > len(lines):
             return "json"
-    if named is None:
-        dialect = delimited.find_dialect(head[:4096].decode(errors="replace"), ",", options, may_guess=False)
-        is_header = (
-            dialect
-            and dialect.header_line == 1
-            and all(re.fullmatch(r"[\w.-]*", name) for name in dialect.columns)
-        )
-        if dialect and is_header and (len(dialect.columns) > 1 or options.text_field):
-            return "tsv" if dialect.delimiter == "\t" else "csv"
-    return named or "text"
+    if named:
+        return named
+    # The first record may be too long to see, or written over several lines.
+    if re.match(rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*"', head):
+        return "json"
+    header = re.match(r"[\w.\"-]*([,;|\t])[\w.\",;|\t-]+(?=\r?\n)", head[:4096].decode(errors="replace"))
+    if header and fields.is_named(dict.fromkeys(header[0].replace('"', "").split(header[1]), ""), options):
+        return "tsv" if header[1] == "\t" else "csv"
+    return "text"
 
 
 def _json_format(head: bytes, is_whole: bool, named: str | None) -> str:

@@ -18,6 +18,7 @@ from tokenmill.sources.model import Layout, ReadOptions, Source
 from tokenmill.sources.streams import opened
 
 ARROW_FILE_MAGIC = b"ARROW1"
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 _BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
@@ -117,7 +118,22 @@ def open_arrow(
     source: Source, blocks: Iterator[bytes], layout: Layout
 ) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
     """An Arrow file is an Arrow stream between a mark and an index, so both are read from the front."""
-    file = io.BufferedReader(BlockFile(blocks))
+    tail = b""
+
+    def watched() -> Iterator[bytes]:
+        nonlocal tail
+        for block in blocks:
+            tail = (tail + block[-8:])[-8:]
+            yield block
+
+    def whole(stream: Iterable[pa.RecordBatch], is_file: bool) -> Iterator[pa.RecordBatch]:
+        yield from stream
+        # Arrow takes a stream that was cut between two batches for a whole one.
+        rest = file.read(-1 if is_file else 1)
+        if not (tail.endswith(ARROW_FILE_MAGIC) if is_file else tail == _END_OF_STREAM and not rest):
+            raise pa.ArrowInvalid("it does not end with its end mark")
+
+    file = io.BufferedReader(BlockFile(watched()))
     with arrow_faults(source, "Arrow"), contextlib.ExitStack() as stack:
         is_file = file.peek(6).startswith(ARROW_FILE_MAGIC)
         if is_file and source.path and layout.compression is None:
@@ -132,7 +148,7 @@ def open_arrow(
             return
         file.read(8 if is_file else 0)
         stream = pa.ipc.open_stream(file)
-        yield stream.schema, _checked(stream)
+        yield stream.schema, _checked(whole(stream, is_file))
 
 
 def _checked(parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
