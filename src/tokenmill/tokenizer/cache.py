@@ -20,7 +20,7 @@ from tokenmill import storage
 from tokenmill._version import __version__
 from tokenmill.tokenizer.types import TokenizerFile
 
-_LAYOUT = 1  # raise it when an entry's meaning changes
+_LAYOUT = 2  # raise it when an entry's meaning changes, or the probes do
 _CHECKSUM_BYTES = 8
 _TOKENIZERS_HELD = 4
 
@@ -43,16 +43,16 @@ def _folder() -> str:
     return os.path.join(os.path.abspath(os.path.expanduser(root)), "tokenizers")
 
 
-@functools.cache
-def _scratch(folder: str) -> str:
-    """Stands in for a `folder` that cannot be written, until the process ends."""
-    scratch = tempfile.mkdtemp(prefix="tokenmill-")
-    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
-    _stand_ins[folder] = scratch
-    return scratch
-
-
 _stand_ins: dict[str, str] = {}
+
+
+def _stand_in(folder: str) -> str:
+    """Takes the place of a `folder` that cannot be written, until the process ends."""
+    if folder not in _stand_ins:
+        scratch = tempfile.mkdtemp(prefix="tokenmill-")
+        atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+        _stand_ins.setdefault(folder, scratch)
+    return _stand_ins[folder]
 
 
 def copies(name: str) -> Iterator[tuple[str, bytes]]:
@@ -68,7 +68,7 @@ def write_file(name: str, data: bytes) -> str:
         path = os.path.join(_folder(), name)
         storage.write_bytes(path, data, durable=False)
     except OSError:
-        path = os.path.join(_scratch(_folder()), name)
+        path = os.path.join(_stand_in(_folder()), name)
         storage.write_bytes(path, data, durable=False)
     return path
 

@@ -10,7 +10,7 @@ import tokenizers
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.tokenizer import cache
+from tokenmill.tokenizer import cache, memory
 from tokenmill.tokenizer.types import Ids, TokenizerFile
 
 
@@ -39,7 +39,8 @@ def _join_merges(merges: list[Any]) -> list[Any]:
     lines = [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
     # In that spelling a piece cannot hold a space, and a line that starts with #version is skipped.
     is_same = all(line.count(" ") == 1 and not line.startswith("#version") for line in lines)
-    return lines if is_same else merges
+    # The reference ranks a repeated merge by its last place, and the engines by its first.
+    return list(dict.fromkeys(lines[::-1]))[::-1] if is_same else merges
 
 
 def _split_file(file: TokenizerFile) -> bytes:
@@ -77,10 +78,14 @@ def steps(component: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
                 yield from steps(inner)
 
 
-def reference(tokenizer: TokenizerFile, special_tokens: str = "parse") -> tokenizers.Tokenizer:
-    """What defines the right ids. It never truncates, pads, drops merges or adds a token of its own."""
+def check_special_tokens(special_tokens: str) -> None:
     if special_tokens not in ("parse", "text"):
         raise UsageError(f"--special-tokens must be 'parse' or 'text', not {special_tokens!r}.")
+
+
+def reference(tokenizer: TokenizerFile, special_tokens: str = "parse") -> tokenizers.Tokenizer:
+    """What defines the right ids. It never truncates, pads, drops merges or adds a token of its own."""
+    check_special_tokens(special_tokens)
     return _load_reference(tokenizer, special_tokens)
 
 
@@ -90,6 +95,7 @@ def _load_reference(file: TokenizerFile, special_tokens: str) -> tokenizers.Toke
     with _unreadable(file):
         loaded: tokenizers.Tokenizer = tokenizers.Tokenizer.from_buffer(definition)
     loaded.encode_special_tokens = special_tokens == "text"
+    memory.give_back()
     return loaded
 
 

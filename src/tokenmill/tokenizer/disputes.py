@@ -6,7 +6,7 @@ on the character alone, so what is routed never depends on what was met before.
 
 import threading
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import orjson
@@ -21,12 +21,27 @@ _BLOCK = 64  # UTF-8 spells the place within such a block in a character's last 
 _CODE_POINTS = 0x110000
 _PRIVATE_PLANES = 0xF0000
 _FIRST_LEAD_BYTE = 0xC2
-_SCAN_BYTES = 1 << 19
+_SCAN_BYTES = 1 << 19  # small enough for the processor's cache
+_HELD_STARTS = 1 << 15
 
 
 def _can_probe(code: int) -> bool:
     """Whether the character is known well enough to probe. A newer one may compose with any other."""
     return code < _PRIVATE_PLANES and unicodedata.category(chr(code)) not in ("Cn", "Cs")
+
+
+def _starts(data: NDArray[np.uint8], ascii_bytes: bytes) -> Iterator[Indices]:
+    """Where the characters beyond ASCII start, and where `ascii_bytes` are, a bounded number at a time."""
+    held: list[Indices] = []
+    for first in range(0, len(data), _SCAN_BYTES):
+        piece = data[first : first + _SCAN_BYTES]
+        is_start = piece >= _FIRST_LEAD_BYTE
+        for byte in ascii_bytes:
+            is_start |= piece == byte
+        held.append(np.flatnonzero(is_start) + first)
+        if first + _SCAN_BYTES >= len(data) or sum(map(len, held)) > _HELD_STARTS:
+            yield np.concatenate(held)
+            held = []
 
 
 def _code_points(data: NDArray[np.uint8], starts: Indices) -> Indices:
@@ -54,23 +69,14 @@ class Disputes:
     def find(self, texts: Texts) -> Indices:
         """The documents that hold a disputed character."""
         found = [np.empty(0, np.int64)]
-        ascii_bytes = self.ascii().encode()
-        for first in range(0, len(texts.data), _SCAN_BYTES):
-            piece = texts.data[first : first + _SCAN_BYTES]
-            if not ascii_bytes and piece.max() < 0x80:
-                continue
-            is_start = piece >= _FIRST_LEAD_BYTE
-            for byte in ascii_bytes:
-                is_start |= piece == byte
-            starts = np.flatnonzero(is_start) + first
+        for starts in _starts(texts.data, self.ascii().encode()):
             prefixes = texts.data[starts].astype(np.uint16) << 8 | texts.data.take(starts + 1, mode="clip")
-            starts = starts[~self._is_clear[prefixes]]
-            if len(starts):
-                codes = _code_points(texts.data, starts)
-                if not self._is_learnt[codes // _BLOCK].all():
-                    self._learn(codes // _BLOCK)
-                documents = np.searchsorted(texts.offsets, starts[self._is_disputed[codes]], side="right") - 1
-                found.append(np.unique(documents))
+            doubtful = starts[~self._is_clear[prefixes]]
+            codes = _code_points(texts.data, doubtful)
+            if not self._is_learnt[codes // _BLOCK].all():
+                self._learn(codes // _BLOCK)
+            disputed = doubtful[self._is_disputed[codes]]
+            found.append(np.unique(np.searchsorted(texts.offsets, disputed, side="right") - 1))
         return np.unique(np.concatenate(found))
 
     def _learn(self, blocks: Indices) -> None:

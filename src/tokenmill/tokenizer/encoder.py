@@ -12,7 +12,7 @@ import xxhash
 
 from tokenmill.errors import UsageError
 from tokenmill.tokenizer import cache, engines
-from tokenmill.tokenizer.definition import library_faults, reference_ids
+from tokenmill.tokenizer.definition import check_special_tokens, library_faults, reference_ids
 from tokenmill.tokenizer.disputes import Disputes
 from tokenmill.tokenizer.probes import all_probes
 from tokenmill.tokenizer.texts import Texts, flatten, replace_rows
@@ -138,14 +138,14 @@ class Encoder:
     def _compare(self, batch: Texts, index: int, got: Ids) -> None:
         document = batch.document(index)
         if self._check == "sample" and len(document) > _EXCERPT_BYTES:
-            start = xxhash.xxh3_64_intdigest(document[:256].data) % (len(document) - _EXCERPT_BYTES)
-            (excerpt,) = self._reference(
-                str(document[start : start + _EXCERPT_BYTES].data, "utf-8", "ignore")
-            )
-            inner = excerpt[_EXCERPT_MARGIN:-_EXCERPT_MARGIN]
-            if len(inner) and inner.tobytes() in got.tobytes():
-                return
-            # The cut itself may be to blame, as in a long run of digits. The whole document decides.
+            anywhere = xxhash.xxh3_64_intdigest(document[:256].data) % (len(document) - _EXCERPT_BYTES)
+            # The cut itself may change the ids, as in a long run of digits. Then the start is tried,
+            # and only the whole document can convict the engine.
+            for start in (anywhere, 0):
+                (excerpt,) = self._reference(str(document[start:][:_EXCERPT_BYTES].data, "utf-8", "ignore"))
+                inner = excerpt[_EXCERPT_MARGIN:-_EXCERPT_MARGIN]
+                if len(inner) and inner.tobytes() in got.tobytes():
+                    return
         (expected,) = self._reference(batch.string(index))
         if not np.array_equal(got, expected):
             raise EngineMismatch(self.engine, index, _difference(got, expected))
@@ -188,8 +188,7 @@ def open_encoder(
     tokenizer: Tokenizer, engine: str, *, special_tokens: str, check: str, threads: int
 ) -> Encoder:
     """Cheap after the first call in a process. Raises EngineUnusable if the engine cannot be trusted."""
-    if special_tokens not in ("parse", "text"):
-        raise UsageError(f"--special-tokens must be 'parse' or 'text', not {special_tokens!r}.")
+    check_special_tokens(special_tokens)
     if check not in ("sample", "full"):
         raise UsageError(f"--check must be 'sample' or 'full', not {check!r}.")
     return Encoder(tokenizer, engine, special_tokens, check, threads)

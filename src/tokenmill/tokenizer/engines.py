@@ -1,6 +1,5 @@
 """The fast engines behind one call. Nothing here vouches for their ids."""
 
-import contextlib
 import functools
 import os
 import threading
@@ -9,14 +8,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tokenmill.tokenizer import memory
 from tokenmill.tokenizer.definition import assemble, read_parts
 from tokenmill.tokenizer.texts import Texts, flatten
 from tokenmill.tokenizer.types import Ids, Indices, TokenizerFile
 from tokenmill.tokenizer.vocabulary import facts
 
-CACHE_BYTES_PER_THREAD = 64 << 20
-_SETTLING_BYTES_PER_THREAD = 16 << 20  # of text, after which the rest of a build has taken its memory
-_UNMEASURED_BYTES_PER_THREAD = 512 << 20  # of text between reloads, where memory cannot be measured
 _SMALL_BATCH_BYTES = 256 << 10
 _GIANT_BATCH_BYTES = 32 << 20
 
@@ -30,37 +27,6 @@ def _definition(file: TokenizerFile, special_tokens: str) -> bytes:
     settings, model = read_parts(file)
     added = [token for token in facts(file).added_tokens if special_tokens == "parse" or not token["special"]]
     return assemble(settings | {"added_tokens": added}, model)
-
-
-def _private_memory() -> int | None:
-    """The bytes that this process holds apart from mapped files, where the system tells."""
-    try:
-        with open("/proc/self/statm") as file:
-            _, resident, shared, *_ = map(int, file.read().split())
-    except OSError:
-        return None
-    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
-
-
-class _CacheWatch:
-    """gigatoken neither bounds its caches nor tells their size, so the process's growth stands in for it."""
-
-    def __init__(self) -> None:
-        self.text_bytes = 0
-        self.settled: int | None = None
-        self.batches_over = 0
-
-    def is_full(self, batch_bytes: int, threads: int) -> bool:
-        self.text_bytes += batch_bytes
-        if self.text_bytes < _SETTLING_BYTES_PER_THREAD * threads:
-            return False
-        memory = _private_memory()
-        if memory is None:
-            return self.text_bytes > _UNMEASURED_BYTES_PER_THREAD * threads
-        self.settled = self.settled or memory
-        is_over = memory - self.settled > CACHE_BYTES_PER_THREAD * threads
-        self.batches_over = self.batches_over + 1 if is_over else 0
-        return self.batches_over > 2 * threads  # batches in flight come and go; a cache stays
 
 
 _pool_lock = threading.Lock()
@@ -81,15 +47,6 @@ def _has_pool(backend: Any, threads: int) -> bool:
     return _pool_owner == os.getpid()
 
 
-@functools.cache
-def _trim() -> Callable[[], object]:
-    import ctypes
-
-    with contextlib.suppress(AttributeError, OSError):
-        return functools.partial(ctypes.CDLL(None).malloc_trim, 0)
-    return lambda: None
-
-
 class Gigatoken:
     def __init__(self, file: TokenizerFile, special_tokens: str) -> None:
         self._definition = functools.partial(_definition, file, special_tokens)
@@ -99,10 +56,10 @@ class Gigatoken:
     def _load(self) -> None:
         import gigatoken
 
-        self._backend: Any = None
-        _trim()()  # glibc keeps freed memory unless it is asked to give it back
+        self._backend: Any = None  # so that the old caches are gone before the new ones come
         self._backend = gigatoken.Tokenizer.from_json(self._definition()).backend
-        self._watch = _CacheWatch()
+        self._watch = memory.CacheWatch()
+        memory.give_back()
 
     def encode(self, texts: Texts, threads: int) -> tuple[Ids, Indices]:
         import awkward as ak

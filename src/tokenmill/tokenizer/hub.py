@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
@@ -30,7 +30,7 @@ def _remedy(error: Exception, filename: str) -> str:
         )
     if isinstance(error, errors.RepositoryNotFoundError) or _status(error) in (401, 403, 404):
         return f"it does not exist, or you have no access to it. Check the spelling, or {log_in}."
-    if huggingface_hub.is_offline_mode():
+    if constants.HF_HUB_OFFLINE:
         return f"HF_HUB_OFFLINE is set and its {filename} is not in the cache. Unset that, or pass a folder."
     cause = storage.redact(str(error.__cause__ or error)).partition("\n")[0]
     return f"the request failed ({cause}). Check the connection, or pass a folder with its tokenizer.json."
@@ -40,7 +40,7 @@ def _download(repo: str, filename: str, revision: str | None, *, is_needed: bool
     try:
         return huggingface_hub.hf_hub_download(repo, filename, revision=revision)
     except Exception as error:  # its HTTP library's errors come through as they are
-        is_absent = _status(error) == 404 or huggingface_hub.is_offline_mode()
+        is_absent = _status(error) == 404 or constants.HF_HUB_OFFLINE
         if is_absent and not is_needed:
             return None
         raise TokenmillError(

@@ -109,5 +109,6 @@ def _describe(
         end_of_turn=tuple(spelled_as(added, END_OF_TURN | {tokens.get("eot_token", "").lower()})),
         control=control,
         chat_templates=config.chat_templates,
-        template_tokens=tokens,
+        # Templates get no guess beside tokens that are named, since transformers would give them none.
+        template_tokens={key: text for key, text in config.tokens.items() if text} or tokens,
     )

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import unicodedata
 from collections.abc import Iterator
 from typing import Any
@@ -27,6 +28,7 @@ _KINDS = ("a", "B", "1", " ", "\n", "\r", "\t", ".", "'s", "/", "é", "中")
 _RUNS = (" ", "\n", "\t", "\r\n", " \n", "a", "A", "7", "-", "=", ".", "ab", "中", "😀")
 _RUN_LENGTHS = (4, 5, 8, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 1025)
 _VOCABULARY_PROBES = 2000
+_ONE_KIND = re.compile(r" ?[^\W\d_]*")
 _NORMALIZED_AWAY = str.maketrans("K;`", "\u212a\u037e\u1fef")
 
 
@@ -69,11 +71,13 @@ def _added_token_probes(added: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _vocabulary_probes(tokens: list[bytes]) -> Iterator[str]:
-    sample = tokens[:: 1 + len(tokens) // _VOCABULARY_PROBES]
-    words = [token.decode(errors="ignore") for token in sample]
-    for start in range(0, len(words), 8):
-        yield "".join(words[start : start + 8])
-        yield "\n".join(words[start : start + 8])
+    words = [token.decode(errors="ignore") for token in tokens]
+    sample = words[:: 1 + len(words) // _VOCABULARY_PROBES]
+    yield from sample
+    yield from ("".join(sample[start : start + 8]) for start in range(0, len(sample), 8))
+    # Only a token that mixes kinds of character can show that an engine cuts words in other places.
+    mixed = list(itertools.filterfalse(_ONE_KIND.fullmatch, words))
+    yield from (" ".join(mixed[start : start + 8]) for start in range(0, len(mixed), 8))
 
 
 def all_probes(file: TokenizerFile) -> list[str]:
