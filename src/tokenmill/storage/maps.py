@@ -1,16 +1,21 @@
 """Memory maps of local files, no more at a time than the process may hold open."""
 
-import functools
+import contextlib
 import mmap
 import os
 import resource
 import tempfile
-from typing import Any
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tokenmill.errors import TokenmillError
+
+_held: deque[NDArray[Any]] = deque()  # the maps that stay open, the oldest first
 
 
 def open_file_budget() -> int:
@@ -19,26 +24,57 @@ def open_file_budget() -> int:
     return 8192 if limit == resource.RLIM_INFINITY else max(8, min(limit // 4, 8192))
 
 
-def mapped(path: str, size: int) -> mmap.mmap:
-    """A read-only map of a file that must hold at least `size` bytes."""
-    status = os.stat(path)
-    if status.st_size < size:
-        raise TokenmillError(
-            f"{path} holds {status.st_size:,} bytes, not {size:,}: it was cut. Copy it again."
-        )
-    # Keyed by identity, so that a dataset rebuilt at the same path is never read through an old map.
-    return _map(path, status.st_ino, status.st_size, status.st_mtime_ns)
+class MappedArray:
+    """`count` values of a file, from byte `offset` on. They are mapped when needed, and pickle as a path."""
 
+    def __init__(self, path: str, dtype: np.dtype[Any], count: int, offset: int) -> None:
+        self._path, self._dtype, self._count, self._offset = path, dtype, count, offset
+        self._size = offset + count * dtype.itemsize
+        self._values: Callable[[], Any] = lambda: None  # a weak reference, so that `_held` decides
+        self._first_seen: os.stat_result | None = None
 
-@functools.lru_cache(maxsize=open_file_budget())
-def _map(path: str, *identity: int) -> mmap.mmap:
-    with open(path, "rb", buffering=0) as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MappedArray, (self._path, self._dtype, self._count, self._offset)
+
+    def values(self) -> NDArray[Any]:
+        """Read-only, and only for now: whoever keeps it keeps a file open."""
+        values: NDArray[Any] | None = self._values()
+        if values is None:
+            return self._map()
+        # To touch a page that was cut off would kill the process without a word.
+        self._check_size(cast(mmap.mmap, values.base).size())
+        return values
+
+    def _check_size(self, size: int) -> None:
+        if size < self._size:
+            raise TokenmillError(
+                f"{self._path} holds {size:,} bytes, not {self._size:,}: it was cut. Copy it again."
+            )
+
+    def _map(self) -> NDArray[Any]:
+        try:
+            with open(self._path, "rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+                self._check_size(status.st_size)
+                memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise TokenmillError(f"{self._path} cannot be read: {error.strerror}.") from None
+        first = self._first_seen = self._first_seen or status
+        # Either alone proves nothing: files are touched, and some file systems number them afresh.
+        if status.st_ino != first.st_ino and status.st_mtime_ns != first.st_mtime_ns:
+            raise TokenmillError(f"{self._path} was replaced while in use. Open the dataset again.")
+        values: NDArray[Any] = np.ndarray(self._count, self._dtype, memory, self._offset)
+        self._values = weakref.ref(values)
+        _held.append(values)
+        with contextlib.suppress(IndexError):  # another thread has let them go
+            while len(_held) > open_file_budget():
+                _held.popleft()
+        return values
 
 
 def release_maps() -> None:
     """Drop the cached maps, whose pages count as this process's memory and pin deleted files."""
-    _map.cache_clear()
+    _held.clear()
 
 
 def scratch_array(count: int, dtype: DTypeLike, folder: str | None = None) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 Columns pickle, hold no open file, and index with 64 bits. They return fresh arrays that the caller owns.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tokenmill import storage
-from tokenmill.storage.maps import mapped
+from tokenmill.storage.maps import MappedArray
+from tokenmill.store import buffers
 
 Array = NDArray[Any]
 Ints = NDArray[np.int64]
@@ -37,20 +39,34 @@ class Column(ABC):
     def read(self, start: int, stop: int) -> Array:
         """Values `start` to `stop`, which must lie within the column."""
 
+    def view(self) -> Array | None:
+        """All the values without a copy, where they lie in memory or in a local file. Not to be kept."""
+        return None
+
     def gather(self, starts: Ints, lengths: Ints) -> Array:
         """The pieces that begin at `starts`, joined."""
+        if (values := self.view()) is not None:
+            return gather_pieces(values, starts, lengths)
         pieces = [self.read(a, a + n) for a, n in zip(starts.tolist(), lengths.tolist(), strict=True)]
         return np.concatenate(pieces) if pieces else np.empty(0, self.dtype)
 
     def windows(self, starts: Ints, width: int) -> Array:
         """Pieces of one width, as a matrix."""
+        if width > _LONG_PIECE and len(starts) and (values := self.view()) is not None:
+            return _join([values[a : a + width] for a in starts.tolist()], len(starts) * width).reshape(
+                -1, width
+            )
         return self.gather(starts, np.full(len(starts), width)).reshape(len(starts), width)
 
     def take(self, indices: Ints) -> Array:
-        return self.windows(indices, 1)[:, 0]
+        values = self.view()
+        return self.windows(indices, 1)[:, 0] if values is None else values[indices]
 
     def count_up_to(self, values: Ints) -> Ints:
         """For a sorted column: how many of its values are at most each of `values`."""
+        # NumPy would copy a whole column of any other kind.
+        if (own := self.view()) is not None and own.dtype == np.int64 and own.flags.aligned:
+            return np.searchsorted(own, values, side="right")
         low, high = np.zeros(len(values), np.int64), np.full(len(values), len(self))
         while (unsettled := np.flatnonzero(low < high)).size:
             middle = (low[unsettled] + high[unsettled]) // 2
@@ -66,13 +82,18 @@ class Column(ABC):
 
 def ragged_index(starts: Ints, lengths: Ints) -> Ints:
     """Every position in the given pieces, in order."""
-    return np.arange(int(lengths.sum())) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    shifts: Ints = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    return np.arange(len(shifts)) + shifts
+
+
+def _join(pieces: list[Array], total: int) -> Array:
+    return np.concatenate(pieces, out=buffers.empty((total,), pieces[0].dtype))
 
 
 def gather_pieces(values: Array, starts: Ints, lengths: Ints) -> Array:
-    if len(starts) and lengths.sum() > _LONG_PIECE * len(starts):
+    if (total := int(lengths.sum())) > _LONG_PIECE * len(starts):
         stops = starts + lengths
-        return np.concatenate([values[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)])
+        return _join([values[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)], total)
     return values[ragged_index(starts, lengths)]
 
 
@@ -88,11 +109,8 @@ class ArrayColumn(Column):
     def read(self, start: int, stop: int) -> Array:
         return np.array(self._values[start:stop])
 
-    def gather(self, starts: Ints, lengths: Ints) -> Array:
-        return gather_pieces(self._values, starts, lengths)
-
-    def count_up_to(self, values: Ints) -> Ints:
-        return np.searchsorted(self._values, values, side="right")
+    def view(self) -> Array:
+        return self._values
 
 
 @dataclass(frozen=True)
@@ -134,22 +152,17 @@ class FileColumn(Column):
             )
         return values
 
-    def _view(self) -> Array:
-        size = self.offset + self.count * self.dtype.itemsize
-        return np.frombuffer(mapped(self.path, size), self.dtype, self.count, self.offset)
+    @functools.cached_property
+    def _mapped(self) -> MappedArray | None:
+        if storage.is_remote(self.path) or not self.count:
+            return None
+        return MappedArray(self.path, self.dtype, self.count, self.offset)
+
+    def view(self) -> Array | None:
+        return self._mapped.values() if self._mapped else None
 
     def gather(self, starts: Ints, lengths: Ints) -> Array:
-        if not lengths.any():
-            return np.empty(0, self.dtype)
-        if storage.is_remote(self.path):
-            return gather_by_reads(self, starts, lengths)
-        return gather_pieces(self._view(), starts, lengths)
-
-    def windows(self, starts: Ints, width: int) -> Array:
-        if storage.is_remote(self.path) or not len(starts):
-            return super().windows(starts, width)
-        values = self._view()
-        return np.ndarray((self.count - width + 1, width), self.dtype, values, 0, values.strides * 2)[starts]
+        return super().gather(starts, lengths) if self._mapped else gather_by_reads(self, starts, lengths)
 
 
 def gather_by_reads(column: Column, starts: Ints, lengths: Ints, gap: int = _REMOTE_GAP) -> Array:
@@ -202,7 +215,8 @@ class Joined(Column):
         self, parts: Sequence[Column], dtype: DTypeLike, shifts: Sequence[int] | None = None
     ) -> None:
         self.parts, self.dtype = tuple(parts), np.dtype(dtype)
-        self._shifts = shifts
+        self._shifts = None if shifts is None else np.asarray(shifts, np.int64)
+        self._can_copy = shifts is None and all(part.dtype == self.dtype for part in parts)
         self._ends = np.cumsum([len(part) for part in parts], dtype=np.int64)
         self._starts = np.concatenate([[0], self._ends])
 
@@ -211,7 +225,7 @@ class Joined(Column):
 
     def _adopt(self, part: int, values: Array) -> Array:
         values = values.astype(self.dtype, copy=False)
-        return values if self._shifts is None else values + self._shifts[part]
+        return values if self._shifts is None else values + int(self._shifts[part])
 
     def read(self, start: int, stop: int) -> Array:
         pieces = []
@@ -222,11 +236,32 @@ class Joined(Column):
             start = end
         return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, self.dtype), *pieces])
 
+    def view(self) -> Array | None:
+        is_one_plain_part = len(self.parts) == 1 and self._can_copy
+        return self.parts[0].view() if is_one_plain_part else None
+
+    def _copied(self, parts: Ints, offsets: Ints, lengths: Ints) -> Array | None:
+        """Long pieces, straight from the parts' memory. A call of NumPy for each part would cost more."""
+        joined, at, current, values = buffers.empty((int(lengths.sum()),), self.dtype), 0, -1, None
+        for part, offset, length in zip(parts.tolist(), offsets.tolist(), lengths.tolist(), strict=True):
+            if part != current:
+                current, values = part, self.parts[part].view()
+            if values is None:
+                return None
+            joined[at : at + length] = values[offset : offset + length]
+            at += length
+        return joined
+
     def gather(self, starts: Ints, lengths: Ints) -> Array:
+        if len(self.parts) == 1:
+            return self._adopt(0, self.parts[0].gather(starts, lengths))
         parts, offsets, lengths = cut_pieces(starts, lengths, ArrayColumn(self._ends))
+        are_long = self._can_copy and lengths.sum() > _LONG_PIECE * len(parts)
+        if are_long and (joined := self._copied(parts, offsets, lengths)) is not None:
+            return joined
         gathered = [
             self._adopt(part, self.parts[part].gather(offsets[chosen], lengths[chosen]))
-            for part, chosen in _grouped(parts)
+            for part, chosen in grouped(parts)
         ]
         if len(gathered) < 2:
             return gathered[0] if gathered else np.empty(0, self.dtype)
@@ -239,9 +274,13 @@ class Joined(Column):
         if len(self.parts) == 1:
             return self._adopt(0, self.parts[0].windows(starts, width))
         parts = np.searchsorted(self._ends, starts, side="right")
-        rows = np.empty((len(starts), width), self.dtype)
         straddles = starts + width > self._ends[parts]
-        for part, chosen in _grouped(np.where(straddles, -1, parts)):
+        if self._can_copy and width > _LONG_PIECE and not straddles.any():
+            joined = self._copied(parts, starts - self._starts[parts], np.full(len(starts), width))
+            if joined is not None:
+                return joined.reshape(-1, width)
+        rows = buffers.empty((len(starts), width), self.dtype)
+        for part, chosen in grouped(np.where(straddles, -1, parts)):
             if part < 0:
                 rows[chosen] = super().windows(starts[chosen], width)
             else:
@@ -254,13 +293,13 @@ class Joined(Column):
             return super().count_up_to(values)
         counts = np.empty(len(values), np.int64)
         parts = np.maximum(np.searchsorted(self._shifts, values, side="right") - 1, 0)
-        for part, chosen in _grouped(parts):
+        for part, chosen in grouped(parts):
             local = self.parts[part].count_up_to(values[chosen] - self._shifts[part])
             counts[chosen] = self._starts[part] + local
         return counts
 
 
-def _grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
+def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
     """Each distinct key, ascending, with the positions that hold it."""
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]

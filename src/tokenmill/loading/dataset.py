@@ -1,0 +1,125 @@
+"""What `tokenmill.open` returns: a sequence of rows, and one of documents."""
+
+import functools
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.loading.rows import Rows
+from tokenmill.store.columns import Array, Column, Ints, extents
+from tokenmill.store.split import END, OpenedSplit, Split
+from tokenmill.store.spool import Spool
+
+_ITEMS_A_READ = 64
+
+
+class _Indexed(ABC):
+    """Indexing as a list has it, and as PyTorch and Grain ask for it. The caller owns what is returned."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _read(self, indices: Ints) -> Any: ...
+
+    def take(self, indices: ArrayLike) -> Any:
+        """Several items in one read: rows as a matrix, documents as a list."""
+        given, count = np.asarray(indices), len(self)
+        if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+            raise TypeError(f"indices must be a flat sequence of integers, not {given.ndim}-D {given.dtype}")
+        for extreme in (given.min(), given.max()) if given.size else ():
+            self._check(int(extreme))
+        return self._read(given.astype(np.int64) % max(count, 1))
+
+    def _check(self, index: int) -> int:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"index {index:,} is out of range for {len(self):,} items")
+        return index % len(self)
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        if isinstance(index, slice):
+            return self._read(np.arange(*index.indices(len(self))))
+        return self._read(np.array([self._check(operator.index(index))]))[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        for start in range(0, len(self), _ITEMS_A_READ):
+            yield from self[start : start + _ITEMS_A_READ]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Array]:
+        return list(self.take(indices))
+
+    _getitems = __getitems__  # Grain's name for it
+
+
+class Documents(_Indexed):
+    """Each document's tokens, with its separator."""
+
+    def __init__(self, data: Split, eod: int | None) -> None:
+        self._data, self._eod = data, eod
+
+    @functools.cached_property
+    def _ends(self) -> Column:
+        if self._data.ends is not None:
+            return self._data.ends
+        if self._eod is None:
+            raise UsageError(
+                "These files do not say where documents end. Open them with seq_len= to get rows, "
+                "or with eod=, the id of the separator, to get documents."
+            )
+        ends, start, total = Spool(END), 0, len(self._data.tokens)
+        for chunk in self._data.tokens.chunks():
+            found = np.flatnonzero(chunk == self._eod) + start + (not self._data.separator_first)
+            ends.append(found[(found > 0) & (found < total)])
+            start += len(chunk)
+        ends.append(np.array([total] if total else []))
+        return ends.finish()
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def _read(self, indices: Ints) -> list[Array]:
+        starts, lengths = extents(self._ends, indices)
+        return np.split(self._data.tokens.gather(starts, lengths), np.cumsum(lengths))[:-1]
+
+
+class Dataset(_Indexed):
+    """One split, as rows of `row_len` token ids. A stream that was given no `seq_len` holds documents."""
+
+    def __init__(self, opened: OpenedSplit, rows: Rows | None) -> None:
+        self.split, self.format, self.fingerprint = opened.name, opened.format, opened.fingerprint
+        self.dtype, self.eod = opened.data.tokens.dtype, opened.eod
+        self.vocab_size = opened.tokenizer.vocab_size if opened.tokenizer else None
+        self.seq_len = rows.geometry.seq_len if rows else None
+        self.row_len = rows.geometry.row_len if rows else None
+        self.documents = Documents(opened.data, opened.eod)
+        self._rows, self._tokenizer = rows, opened.tokenizer
+
+    def __len__(self) -> int:
+        return self._rows.geometry.rows if self._rows else len(self.documents)
+
+    def _read(self, indices: Ints) -> Any:
+        return self._rows.tokens(self._rows.locate(indices)) if self._rows else self.documents._read(indices)
+
+    def __repr__(self) -> str:
+        # Grain compares this when it restores a checkpoint, so it holds no path and must not change.
+        facts = vars(self._rows.geometry) if self._rows else {"fingerprint": self.fingerprint}
+        shown = (f"{key}={value!r}" for key, value in facts.items() if value is not None and key != "split")
+        return f"Dataset({', '.join(shown)})"
+
+
+def rows_of(dataset: object, role: str) -> Rows:
+    """The rows of a dataset that is to be trained on. `role` is what messages call it."""
+    if not isinstance(dataset, Dataset):
+        raise UsageError(f"{role} must come from tokenmill.open, but is of type {type(dataset).__name__}.")
+    if dataset._rows is None:
+        raise UsageError(f"{role} is a stream with no rows. Open it with seq_len=, the length to train on.")
+    if not len(dataset):
+        raise TokenmillError(
+            f"{role} has no row of {dataset.row_len:,} tokens. Open it with a smaller seq_len, or add data."
+        )
+    return dataset._rows

@@ -1,0 +1,67 @@
+"""Several datasets, drawn from in fixed proportions."""
+
+import math
+import numbers
+from collections.abc import Mapping
+
+from tokenmill.errors import UsageError
+from tokenmill.loading.dataset import Dataset, rows_of
+
+
+class Mixture:
+    """Datasets by name, each with a weight: its share of the rows. The weights need not add up to 1."""
+
+    def __init__(self, sources: Mapping[str, tuple[Dataset, float]]) -> None:
+        if not isinstance(sources, Mapping) or not sources:
+            raise UsageError('A Mixture takes datasets and weights by name: {"web": (web, 0.7), ...}.')
+        for name, source in sources.items():
+            _check_source(name, source)
+        total = math.fsum(weight for _, weight in sources.values())
+        if not total:
+            raise UsageError("A Mixture needs a source with a weight above 0.")
+        self.datasets = {name: dataset for name, (dataset, _) in sources.items()}
+        self.weights = {name: float(weight) / total for name, (_, weight) in sources.items()}
+        self.seq_len = _common_seq_len(self.datasets)
+        _check_tokenizers(self.datasets)
+
+    def repeats(self, tokens: float) -> dict[str, float]:
+        """How many times each source is read in a run of this many tokens, over all ranks."""
+        if not _is_amount(tokens):
+            raise UsageError(f"tokens must be a number such as 100e9, not {tokens!r}.")
+        rows = tokens / self.seq_len
+        return {name: rows * weight / len(self.datasets[name]) for name, weight in self.weights.items()}
+
+    def __repr__(self) -> str:
+        return f"Mixture({', '.join(f'{name}: {weight:.4g}' for name, weight in self.weights.items())})"
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
+
+
+def _check_source(name: object, source: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise UsageError(f"A source's name must be a string that is not empty, not {name!r}.")
+    if not isinstance(source, tuple | list) or len(source) != 2:
+        raise UsageError(f"The source {name!r} must be a pair: (dataset, weight).")
+    rows_of(source[0], f"The source {name!r}")
+    if not _is_amount(source[1]):
+        raise UsageError(f"The weight of {name!r} must be a finite number, 0 or more, not {source[1]!r}.")
+
+
+def _common_seq_len(datasets: Mapping[str, Dataset]) -> int:
+    lengths = {dataset.seq_len or 0 for dataset in datasets.values()}
+    if len(lengths) > 1:
+        listed = ", ".join(f"{name!r} has {dataset.seq_len}" for name, dataset in datasets.items())
+        raise UsageError(f"The sources differ in seq_len: {listed}. Open them all with the same one.")
+    return lengths.pop()
+
+
+def _check_tokenizers(datasets: Mapping[str, Dataset]) -> None:
+    known = {name: dataset._tokenizer for name, dataset in datasets.items() if dataset._tokenizer}
+    if len({tokenizer.vocabulary_hash for tokenizer in known.values()}) > 1:
+        listed = ", ".join(f"{name!r} has {tokenizer.name}" for name, tokenizer in known.items())
+        raise UsageError(
+            f"The sources have different tokenizers, so their ids mean different things: {listed}. "
+            "Build them all with the same one."
+        )

@@ -1,0 +1,94 @@
+"""Reading a split by row: tokens, masks and the places where documents begin."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.store import buffers
+from tokenmill.store.columns import Array, Column, Ints, cut_pieces, extents
+from tokenmill.store.split import Split
+
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Geometry:
+    """Which data, cut how. Row n is the same tokens wherever two of these are equal."""
+
+    fingerprint: str
+    split: str = field(compare=False)  # a foreign split is named after its file, which may be renamed
+    seq_len: int
+    row_len: int
+    pack: str
+    overlong: str | None  # only where best-fit packing is done on opening, and a conversation was too long
+    rows: int
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where some rows lie in the stream."""
+
+    starts: Ints
+    lengths: Ints | None  # None: all are full
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rows:
+    data: Split
+    geometry: Geometry
+    eod: int | None
+    pad: int
+
+    @property
+    def knows_bounds(self) -> bool:
+        return self.data.ends is not None or self.eod is not None
+
+    def locate(self, rows: Ints) -> Places:
+        width = self.geometry.row_len
+        if self.data.row_ends is not None:
+            return Places(*extents(self.data.row_ends, rows))
+        starts, total = rows * width, len(self.data.tokens)
+        is_full = total % width == 0 or not (starts + width > total).any()
+        return Places(starts, None if is_full else np.minimum(total - starts, width))
+
+    def _read(self, column: Column, places: Places, fill: int) -> Array:
+        width = self.geometry.row_len
+        if places.lengths is None:
+            return column.windows(places.starts, width)
+        values = column.gather(places.starts, places.lengths)
+        rows = buffers.empty((len(places.starts), width), column.dtype)
+        rows.fill(fill)
+        start = 0
+        for row, length in zip(rows, places.lengths.tolist(), strict=True):
+            row[:length] = values[start : start + length]
+            start += length
+        return rows
+
+    def tokens(self, places: Places) -> Array:
+        return self._read(self.data.tokens, places, self.pad)
+
+    def padding(self, places: Places) -> Flags | None:
+        return None if places.lengths is None else np.arange(self.geometry.row_len) >= places.lengths[:, None]
+
+    def masked(self, places: Places) -> Flags | None:
+        """The tokens that the loss mask leaves out."""
+        return None if self.data.mask is None else self._read(self.data.mask, places, 0) == 0
+
+    def beginnings(self, places: Places, tokens: Array) -> Flags:
+        """The first token of each row, of each document in it, and of its padding."""
+        count, width = tokens.shape
+        lengths = np.full(count, width) if places.lengths is None else places.lengths
+        begins = np.zeros(tokens.shape, bool)
+        if self.data.ends is not None:
+            sizes = cut_pieces(places.starts, lengths, self.data.ends)[2]
+            offsets, row_ends = np.cumsum(sizes) - sizes, np.cumsum(lengths)
+            rows = np.searchsorted(row_ends, offsets[sizes > 0], side="right")
+            begins[rows, offsets[sizes > 0] - (row_ends - lengths)[rows]] = True
+        elif self.eod is not None:
+            after = int(not self.data.separator_first)
+            begins[:, after:] = tokens[:, : width - after] == self.eod
+            begins &= np.arange(width) < lengths[:, None]
+        begins[:, 0] = True
+        begins[lengths < width, lengths[lengths < width]] = True
+        return begins

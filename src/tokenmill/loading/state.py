@@ -1,0 +1,116 @@
+"""A loader's saved state: writing it, reading it, and matching it with the data at hand.
+
+Checkpoints hold these fields. Any change needs a new `_VERSION`, and the older ones must still be read.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tokenmill.errors import TokenmillError
+from tokenmill.loading.order import FILLER, Mix, Order, Pace, Source
+from tokenmill.loading.rows import Geometry
+
+_VERSION = 1
+
+
+def write_state(order: Order, step: int) -> dict[str, Any]:
+    return {"version": _VERSION, "step": step, **json.loads(json.dumps(order, default=vars))}
+
+
+def read_state(state: Mapping[str, Any]) -> tuple[Order, int]:
+    """The order, and how many of its steps were delivered."""
+    try:
+        if state["version"] > _VERSION:
+            raise TokenmillError(
+                f"This loader state has version {state['version']}, and this tokenmill reads up to "
+                f"{_VERSION}. Upgrade tokenmill."
+            )
+        order = Order(
+            seed=state["seed"],
+            shuffle=state["shuffle"],
+            sources=[Source(item["name"], Geometry(**item["geometry"])) for item in state["sources"]],
+            mixes=[Mix(item["position"], [*item["weights"]], [*item["taken"]]) for item in state["mixes"]],
+            paces=[Pace(**item) for item in state["paces"]],
+            end=state["end"],
+        )
+        _check(order, state["step"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise TokenmillError(
+            f"This is not a tokenmill loader's state ({type(error).__name__}: {error}). "
+            "Pass what `loader.state_dict()` returned, unchanged."
+        ) from None
+    return order, state["step"]
+
+
+def _check(order: Order, step: int) -> None:
+    counts = [step, order.end, *(number for pace in order.paces for number in vars(pace).values())]
+    counts += [number for mix in order.mixes for number in (mix.position, *mix.taken)]
+    if not all(isinstance(count, int) and count >= 0 for count in counts):
+        raise ValueError("a count in it is not a whole number")
+    if not order.paces or order.paces[0].step or not all(pace.rows for pace in order.paces):
+        raise ValueError("its batch sizes are incomplete")
+    if not order.mixes or not all(
+        len(mix.taken) == len(mix.weights) <= len(order.sources) and sum(mix.weights) > 0
+        for mix in order.mixes
+    ):
+        raise ValueError("its weights are incomplete")
+    if step > order.steps:
+        raise ValueError("its step lies past its end")
+
+
+def match_sources(saved: Sequence[Source], given: Sequence[Source]) -> tuple[list[Source], list[int]]:
+    """The saved sources followed by the new ones, and the number of each of `given` among them.
+
+    A source is known by its name or, failing that, by its content: it may have been renamed or moved.
+    """
+    sources, numbers = list(saved), []
+    by_name = {source.name: number for number, source in enumerate(saved)}
+    given_names = {source.name for source in given}
+    # The latest first: where two hold the same data, that one is likelier to have been in use.
+    unclaimed = [number for number in reversed(range(len(saved))) if saved[number].name not in given_names]
+    for source in given:
+        same_data = (number for number in unclaimed if saved[number].geometry == source.geometry)
+        number = by_name.get(source.name, next(same_data, len(sources)))
+        if number == len(sources):
+            sources.append(source)
+        elif saved[number].geometry != source.geometry:
+            raise _other_data(saved[number], source)
+        else:
+            sources[number] = Source(source.name or saved[number].name, source.geometry)
+            unclaimed = [other for other in unclaimed if other != number]
+        numbers.append(number)
+    if min(numbers) >= len(saved):
+        raise _other_data(saved[0], given[0])
+    return sources, numbers
+
+
+def _other_data(saved: Source, given: Source) -> TokenmillError:
+    was, now = asdict(saved.geometry), asdict(given.geometry)
+    changes = "; ".join(f"{key} was {was[key]} and is {now[key]}" for key in was if was[key] != now[key])
+    where = "" if given.name is None else f" in the source {given.name!r}"
+    return TokenmillError(
+        f"This state was saved with other data{where}: {changes}. Open the same dataset in the same way, "
+        "or start a new run without the state. To add data to a run, give it a new name in a Mixture."
+    )
+
+
+@dataclass(frozen=True)
+class SeenStep:
+    sources: Sequence[Source]
+    ranks: Sequence[Sequence[tuple[int, int] | None]]  # (number in `sources`, row), or None for a filler
+
+
+def rows_seen(state: Mapping[str, Any], step: int) -> SeenStep:
+    """What each rank got at a step, counted from 0; for a step after the state, what it would get."""
+    order, _ = read_state(state)
+    if not 0 <= step < order.steps:
+        raise TokenmillError(f"This run has no step {step:,}: its steps are 0 to {order.steps - 1:,}.")
+    world_size = order.pace_at(step)[0].world_size
+    ranks = []
+    for rank in range(world_size):
+        sources, rows = order.rows_of(step, 1, rank, world_size)
+        pairs = zip(sources[0].tolist(), rows[0].tolist(), strict=True)
+        ranks.append([None if source == FILLER else (source, row) for source, row in pairs])
+    return SeenStep(order.sources, ranks)
