@@ -194,7 +194,7 @@ def test_the_environment_is_transformers():
         {{ '%s-%d'|format(m.role, 2 ** 3) }} {{ '{:>9}'.format(m.role) }}
         {{ '-' * 3 }} {{ m.missing is defined }}
         {{ [m.role, 1]|join(',')|replace(',', ';')|indent(2, true) }}
-        {{ dict(a=none) }} {{ m.content.split(sep='<') }}
+        {{ '{"a": {"b": %d}}' % 1 }} {{ dict(a=none) }} {{ m.content.split(sep='<') }}
     {% endfor %}{{ seen.count }}{{ seen.missing }}
 """
     record = chat(system("s"), user("<é> & 'b'"), assistant("c", reasoning="r"))

@@ -87,6 +87,9 @@ def test_a_built_in_template_refuses_tools_that_it_cannot_write(template):
         ("{{ namespace().__class__.__name__ }}", "SecurityError"),
         ("{{ messages[0].update(role='x') }}", "SecurityError"),
         ("{{ messages.append(1) }}", "SecurityError"),
+        ("{% set n = namespace() %}{% set n.__class__ = 1 %}", "SecurityError"),
+        ("{{ namespace().__dict__.x }}", "SecurityError"),
+        ("{% for m in messages %}{{ loop._iterator.x }}{% endfor %}", "SecurityError"),
         ("{% include 'other.jinja' %}", "no loader"),
     ],
 )

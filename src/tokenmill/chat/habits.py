@@ -46,7 +46,8 @@ def learn_habits(template: Template) -> Habits:
     if "{'key'" in as_object and as_text:
         as_object = ""
     arguments: tuple[type, ...] = (dict,) if as_object else ()
-    if as_text and as_object in ("", as_text):
+    is_verbatim = json.dumps({"key": slot(1, Kind.CALL)}) in as_text and '"key":' in as_object
+    if as_text and (is_verbatim or as_object in ("", as_text)):
         arguments += (str,)
     kind = arguments[0] if arguments else dict
     needs_content = bool(arguments) and any(

@@ -15,7 +15,7 @@ _MAX_WIDTH = 100_000
 _MAX_INTEGER_BITS = 10_000
 _WIDTH_METHODS = frozenset({"center", "ljust", "rjust", "zfill", "expandtabs", "to_bytes"})
 _WIDTH_FILTERS = ("center", "batch", "slice", "round")
-_FORMAT_WIDTH = re.compile(r"%[-+ #0]*(?:\d*\.)?(?:\d{6}|\*)|\{[^{}]*:[^{}]*(?:\d{6}|\{)")
+_WIDE_FIELD = re.compile(r"%[-+ #0]*(?:\d*\.)?(?:\d{6}|\*)|(?<!\{)\{[\w.!]*:[^{}\s]{0,8}(?:\d{6}|\{)")
 
 
 class Meter:
@@ -63,7 +63,7 @@ class Meter:
 
 
 def check_format(pattern: Any) -> None:
-    if isinstance(pattern, str) and _FORMAT_WIDTH.search(pattern):
+    if isinstance(pattern, str) and _WIDE_FIELD.search(pattern):
         raise TemplateError("it formats a value to a huge width")
 
 
@@ -88,7 +88,7 @@ def _meter_value(context: Context, value: Any) -> Any:
 
 @pass_context
 def _meter_output(context: Context, value: Any) -> str:
-    text = value if type(value) is str else str(value)
+    text = value if isinstance(value, str) else str(value)
     meter = context.parent[METER]
     meter.characters -= len(text)
     if meter.characters < 0:

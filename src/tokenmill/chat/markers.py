@@ -52,7 +52,7 @@ def learn_markers(
 def _learn_opener(template: Template, habits: Habits, chat: str, atom: re.Pattern[str]) -> tuple[str, str]:
     if _before(chat, 1) != _before(chat, 3):
         raise DefeatedError("it opens each of the assistant's turns differently")
-    answers = [ASSISTANT._replace(reasoning=True), *([habits.call] if habits.arguments else [])]
+    answers = [ASSISTANT._replace(reasoning="text"), *([habits.call] if habits.arguments else [])]
     texts = [text for answer in answers if (text := attempt(template, USER, answer))]
     leads = [_before(chat, 1), _before(chat, 5), *(_before(text, 1) for text in texts)]
     asked, prompted = (attempt(template, USER, prompt=prompt) for prompt in (False, True))

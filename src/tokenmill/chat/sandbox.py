@@ -8,9 +8,11 @@ from typing import Any, NoReturn
 
 import jinja2
 from jinja2 import TemplateError, nodes
+from jinja2.compiler import CodeGenerator, Frame
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context, LoopContext
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
@@ -18,10 +20,11 @@ from tokenmill.chat.limits import METER, Meter, add_meters, check_format, instal
 from tokenmill.chat.records import BadRecordError, Conversation
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
-_HARMLESS = {
-    str: frozenset({"startswith", "endswith", "split", "rsplit", "strip", "lstrip", "rstrip"}),
-    dict: frozenset({"get", "items", "keys", "values"}),
-    LoopContext: frozenset({"first", "last", "index", "index0", "length"}),
+_JINJAS_OWN = ("_loop_vars", "_block_vars")  # keywords that it adds to calls
+_LOOP_ATTRIBUTES = frozenset({"first", "last", "index", "index0", "length"})
+_HARMLESS_METHODS = {
+    **dict.fromkeys(("startswith", "endswith", "split", "rsplit", "strip", "lstrip", "rstrip"), str),
+    **dict.fromkeys(("get", "items", "keys", "values"), dict),
 }
 
 
@@ -45,23 +48,67 @@ class _GenerationTag(Extension):
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
-    """Answers the common, plainly safe look-ups at once: the general checks are most of a render's time."""
+class _Namespace(Namespace):
+    """Jinja's own runs Python code on every look-up. As in transformers, no name may begin with `_`."""
 
+    __getattribute__ = object.__getattribute__
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        for name, value in dict(*args, **kwargs).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            raise SecurityError(f"a namespace cannot hold {name!r}")
+        self.__dict__[name] = value
+
+    def __repr__(self) -> str:
+        return f"<Namespace {self.__dict__!r}>"
+
+
+class _Compiler(CodeGenerator):
+    """Writes the plainly safe cases inline: the sandbox's general checks are most of a render's time."""
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        name = node.attr
+        self.write("(")
+        if isinstance(node.node, nodes.Name) and name not in _DICT_ATTRIBUTES:
+            owner = frame.symbols.ref(node.node.name)
+            if name in _LOOP_ATTRIBUTES:
+                self.write(f"{owner}.{name} if type({owner}) is LoopContext else ")
+            else:
+                self.write(f"{owner}[{name!r}] if type({owner}) is dict and {name!r} in {owner} else ")
+        super().visit_Getattr(node, frame)
+        self.write(")")
+
+    def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
+        method = node.node
+        is_simple = not (node.kwargs or node.dyn_args or node.dyn_kwargs or forward_caller)
+        if not (is_simple and isinstance(method, nodes.Getattr) and method.attr in _HARMLESS_METHODS):
+            super().visit_Call(node, frame, forward_caller=forward_caller)
+            return
+        self.write(f"environment.call_harmless(context, {method.attr!r}")
+        for operand in (method.node, *node.args):
+            self.write(", ")
+            self.visit(operand, frame)
+        self.write(")")
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    code_generator_class = _Compiler
     intercepted_binops = frozenset({"*", "**", "%"})
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        kind = type(obj)
-        if kind is dict and attribute not in _DICT_ATTRIBUTES:
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-        if attribute in _HARMLESS.get(kind, ()):
-            return getattr(obj, attribute)
-        if kind is Namespace and attribute[0] != "_":
-            try:
-                return getattr(obj, attribute)
-            except AttributeError:
-                pass
+        if type(obj) is _Namespace and attribute in obj.__dict__:
+            return obj.__dict__[attribute]
         return super().getattr(obj, attribute)
+
+    def call_harmless(self, context: Context, name: str, owner: Any, *args: Any) -> Any:
+        if type(owner) is _HARMLESS_METHODS[name]:
+            return getattr(owner, name)(*args)
+        return self.call(context, self.getattr(owner, name), *args)
 
     def wrap_str_format(self, value: Any) -> Any:
         wrapped = super().wrap_str_format(value)
@@ -71,11 +118,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         meter = context.parent[METER]
+        if function is _Namespace:
+            return function(*args, **{key: value for key, value in kwargs.items() if key not in _JINJAS_OWN})
         if type(function) is BuiltinMethodType:
-            owner, name = function.__self__, function.__name__
-            if name in _HARMLESS.get(type(owner), ()) and kwargs.keys() <= {"_loop_vars"}:
-                return function(*args)
-            meter.check_method(owner, name, args)
+            meter.check_method(function.__self__, function.__name__, args)
         meter.step(1)
         for argument in (*args, *kwargs.values()):
             meter.check(argument)
@@ -107,6 +153,7 @@ def _raise_exception(message: str) -> NoReturn:
 def _compile(source: str) -> jinja2.Template:
     sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols])
     sandbox.filters["tojson"] = _to_json
+    sandbox.globals["namespace"] = _Namespace
     del sandbox.filters["random"]  # a build must be reproducible
     install_limits(sandbox)
     tree = sandbox.parse(source)

@@ -31,7 +31,7 @@ class Slot(NamedTuple):
 class MessageShape(NamedTuple):
     role: str
     content: str | tuple[str, ...] | None = "text"  # a form (see `_form`), or one for each part
-    reasoning: bool = False
+    reasoning: str | None = None  # a form too
     calls: tuple[type, ...] = ()  # the type of each call's arguments
     wanted: bool = True  # False for OpenAI's `"weight": 0`
 
@@ -53,7 +53,7 @@ def shape_of(conversation: Conversation) -> Shape:
         elif content is not None:
             content = _form(content) if isinstance(content, str) else "object"
         calls = tuple(type(call["function"]["arguments"]) for call in message.get("tool_calls", ()))
-        reasoning = bool(message.get("reasoning_content", "").strip())
+        reasoning = _form(message["reasoning_content"]) if "reasoning_content" in message else None
         shapes.append((message["role"], content, reasoning, calls, message.get("weight") != 0))
     return Shape(tuple(shapes), None if conversation.tools is None else len(conversation.tools))
 
@@ -89,8 +89,9 @@ def skeleton(shape: Shape) -> Conversation:
             message["content"] = [{"type": "text", "text": _fill(form, index, role)} for form in content]
         elif content is not None:
             message["content"] = _fill(content, index, role)
-        if reasoning:
-            message["thinking"] = message["reasoning_content"] = slot(index, Kind.REASONING)
+        if reasoning is not None:
+            thought = slot(index, Kind.REASONING) if reasoning.strip() else reasoning
+            message["thinking"] = message["reasoning_content"] = thought
         if calls:
             unanswered = [f"c{index % 10_000:04}{number:04}" for number in range(len(calls))]
             message["tool_calls"] = [_call(*call, index) for call in zip(unanswered, calls, strict=True)]
