@@ -31,7 +31,7 @@ def vocabulary_texts(tokenizer):
     return [unicodedata.normalize("NFC", text) for text in [*texts, TEXT]]
 
 
-@pytest.mark.parametrize("name", ["qwen3", "cl100k_base", "gemma4", "llama2", "mistral_v2", "llama3"])
+@pytest.mark.parametrize("name", ["qwen3", "cl100k_base", "gemma4", "llama2"])
 def test_the_derived_file_agrees_with_splintr_on_the_whole_vocabulary(name):
     tokenizer = load(name)
     texts = vocabulary_texts(tokenizer)

@@ -87,7 +87,7 @@ def test_real_text_runs_on_a_fast_engine(tokenizer):
 def test_every_defined_code_point_beside_letters_digits_and_a_mark(tokenizer, code_points):
     defined, _ = code_points
     groups = [defined[start : start + 8] for start in range(0, len(defined), 8)]
-    texts = ["".join(f"z{c}q9{c}\u0323 {c}8" for c in group) for group in groups]
+    texts = ["".join(f"z{c}9 {c}\u0323" for c in group) for group in groups]
     encoded = assert_exact(tokenizer, texts)
     assert len(encoded.routed) < len(texts) / 20
 

@@ -19,6 +19,7 @@ class Recipe:
     user_defined: Sequence[
         int
     ] = ()  # SentencePiece: these merge first. Without any, runs of spaces merge last
+    size: int | None = None  # where the model has fewer ids than splintr says
     keeps_markers: bool = False  # splintr's own, above the model's ids
     control: Sequence[int] = ()  # pieces that the model marks as special and splintr does not
     spelled: dict[int, str] = field(default_factory=dict)  # control tokens that splintr lacks or misspells
@@ -44,6 +45,19 @@ _GEMMA3_USER_DEFINED = (*range(4, 238), *range(255_968, 262_144))
 def _llama2_like(hub: str, *aliases: str, control: Sequence[int] = ()) -> Recipe:
     return Recipe(
         hub=hub, aliases=aliases, dummy_prefix=True, control=control, bos="<s>", eos="</s>", adds_bos=True
+    )
+
+
+def _qwen(hub: str, *aliases: str, size: int) -> Recipe:
+    return Recipe(
+        hub=hub,
+        aliases=aliases,
+        splits=("QWEN2_PATTERN",),
+        nfc=True,
+        size=size,
+        plain=range(151_657, size),
+        eos="<|im_end|>",
+        pad=_END,
     )
 
 
@@ -84,15 +98,9 @@ RECIPES = {
         eos="<|return|>",
         pad=_END,
     ),
-    "qwen3": Recipe(
-        hub="qwen3-",
-        aliases=("qwen",),
-        splits=("QWEN2_PATTERN",),
-        nfc=True,
-        plain=range(151_657, 151_669),
-        eos="<|im_end|>",
-        pad=_END,
-    ),
+    "qwen2": _qwen("qwen2-", size=151_646),
+    "qwen2.5": _qwen(r"qwen2\.5-", size=151_665),
+    "qwen3": _qwen("qwen3-", "qwen", size=151_669),
     "gemma2": _gemma(
         "gemma-2-", user_defined=_GEMMA2_USER_DEFINED, control=(106, 107), plain=_GEMMA2_USER_DEFINED
     ),
@@ -172,10 +180,8 @@ RECIPES = {
     "kimi_k3": Recipe(hub="kimi-k3", splits=("KIMI_PATTERN",), bos="[BOS]", eos="[EOS]", pad="[PAD]"),
 }
 
-# splintr takes these names too, but its added tokens for them are not the model's.
+# splintr takes these names too, but does not tell enough of these models' added tokens.
 _USE_THE_HUB = {
-    "qwen2": "Qwen/Qwen2-7B",
-    "qwen2.5": "Qwen/Qwen2.5-7B",
     "baichuanm2": "baichuan-inc/Baichuan-M2-32B",
     "embeddinggemma": "google/embeddinggemma-300m",
     "modernbert": "answerdotai/ModernBERT-base",

@@ -20,7 +20,7 @@ from tokenmill import storage
 from tokenmill._version import __version__
 from tokenmill.tokenizer.types import TokenizerFile
 
-_LAYOUT = 2  # raise it when an entry's meaning changes, or the probes do
+_LAYOUT = 3  # raise it when an entry's meaning changes, or the probes do
 _CHECKSUM_BYTES = 8
 _TOKENIZERS_HELD = 4
 

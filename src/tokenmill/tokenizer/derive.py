@@ -23,17 +23,19 @@ _NO_RANK = sys.maxsize
 def bundled_file(key: str) -> TokenizerFile:
     import splintr
 
-    name = cache.entry_name(key, RECIPES[key], splintr.__version__)
+    recipe = RECIPES[key]
+    name = cache.entry_name(key, recipe, splintr.__version__)
     vouched = cache.read(name)
     for path, data in cache.copies(f"{name}.json"):
         if vouched == cache.digest(data).encode():
             return TokenizerFile(name=key, path=path, content_hash=vouched.decode())
     source = splintr.Tokenizer.from_pretrained(key)
-    data = orjson.dumps(_definition(source, splintr.base_vocab_size(key), RECIPES[key]))
+    size = recipe.size or splintr.base_vocab_size(key)
+    data = orjson.dumps(_definition(source, size, recipe))
     file = TokenizerFile(
         name=key, path=cache.write_file(f"{name}.json", data), content_hash=cache.digest(data)
     )
-    _check_against(source, file, RECIPES[key])
+    _check_against(source, file, recipe)
     cache.write(name, file.content_hash.encode())
     return file
 

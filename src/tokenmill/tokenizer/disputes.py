@@ -18,6 +18,7 @@ from tokenmill.tokenizer.texts import Texts
 from tokenmill.tokenizer.types import Indices
 
 _BLOCK = 64  # UTF-8 spells the place within such a block in a character's last byte
+_BLOCKS_A_CALL = 64
 _CODE_POINTS = 0x110000
 _PRIVATE_PLANES = 0xF0000
 _FIRST_LEAD_BYTE = 0xC2
@@ -68,7 +69,7 @@ class Disputes:
 
     def find(self, texts: Texts) -> Indices:
         """The documents that hold a disputed character."""
-        found = [np.empty(0, np.int64)]
+        is_found = np.zeros(len(texts), bool)
         for starts in _starts(texts.data, self.ascii().encode()):
             prefixes = texts.data[starts].astype(np.uint16) << 8 | texts.data.take(starts + 1, mode="clip")
             doubtful = starts[~self._is_clear[prefixes]]
@@ -76,26 +77,26 @@ class Disputes:
             if not self._is_learnt[codes // _BLOCK].all():
                 self._learn(codes // _BLOCK)
             disputed = doubtful[self._is_disputed[codes]]
-            found.append(np.unique(np.searchsorted(texts.offsets, disputed, side="right") - 1))
-        return np.unique(np.concatenate(found))
+            is_found[np.searchsorted(texts.offsets, disputed, side="right") - 1] = True
+        return np.flatnonzero(is_found)
 
     def _learn(self, blocks: Indices) -> None:
         with self._lock:
             self._recall()
-            new = np.unique(blocks[~self._is_learnt[blocks]]).tolist()
-            for block in new:
-                codes = np.array(list(filter(_can_probe, range(block * _BLOCK, (block + 1) * _BLOCK))), int)
-                is_disputed = np.ones(_BLOCK, bool)
-                if len(codes):
-                    differing = self._differing([character_probe(chr(code)) for code in codes])
-                    is_disputed[np.delete(codes, differing) % _BLOCK] = False
-                self._is_disputed.reshape(-1, _BLOCK)[block] = is_disputed
-                self._is_learnt[block] = True
-            if new:
-                self._index()
-                learnt = np.flatnonzero(self._is_learnt)
-                masks = np.packbits(self._is_disputed).view(np.uint64)[learnt]
-                cache.write(self._cache_name, orjson.dumps([learnt.tolist(), masks.tolist()]))
+            new = np.flatnonzero(np.bincount(blocks[~self._is_learnt[blocks]]))
+            if not len(new):
+                return
+            for first in range(0, len(new), _BLOCKS_A_CALL):
+                group = new[first : first + _BLOCKS_A_CALL]
+                codes = (group[:, None] * _BLOCK + np.arange(_BLOCK)).ravel()
+                probed = list(filter(_can_probe, codes.tolist()))
+                differing = self._differing([character_probe(chr(code)) for code in probed]) if probed else []
+                self._is_disputed[codes] = ~np.isin(codes, np.delete(probed, differing))
+                self._is_learnt[group] = True
+            self._index()
+            learnt = np.flatnonzero(self._is_learnt)
+            masks = np.packbits(self._is_disputed).view(np.uint64)[learnt]
+            cache.write(self._cache_name, orjson.dumps([learnt.tolist(), masks.tolist()]))
 
     def _recall(self) -> None:
         """Take in what any process has learnt. If two write at once, one's share is learnt again some day."""

@@ -90,12 +90,13 @@ def all_probes(file: TokenizerFile) -> list[str]:
 
 @functools.cache
 def _compositions() -> dict[str, str]:
-    """Sequences that normalisation may join into one character, by their highest code point."""
+    """Sequences that normalisation may join, by the character that they make and by their highest one."""
     found: dict[str, str] = {}
     for character in map(chr, range(0xC0, 0x20000)):
         if unicodedata.decomposition(character)[:1] not in ("", "<"):
             parts = unicodedata.normalize("NFD", character)
-            found[max(parts)] = f"{found.get(max(parts), '')} {parts}"
+            for key in (character, max(parts)):
+                found[key] = f"{found.get(key, '')} {parts}"
     return found
 
 
