@@ -92,12 +92,19 @@ def show(
     """Show rows or documents as text, token by token."""
     from tokenmill.cli.viewing import print_passages
     from tokenmill.inspection.showing import indexed_passages
+    from tokenmill.inspection.steps import step_passages
     from tokenmill.inspection.subject import find_subject
 
     if (step is None) != (state is None):
         raise UsageError("--step and --state go together: the step's number, and a saved loader state.")
+    if state is not None and seq_len is not None:
+        raise UsageError("The loader's state says how the rows were cut. Leave out --seq-len.")
     subject = find_subject(dataset, split, tokenizer, source_dtype, source_eod)
-    passages = indexed_passages(subject, indices or [0], seq_len, limit)
+    passages = (
+        indexed_passages(subject, indices or [0], seq_len, limit)
+        if state is None or step is None
+        else step_passages(subject, state, step, indices or [], limit)
+    )
     print_passages(passages, _vocabulary(subject, quietly=ids), as_ids=ids)
 
 
@@ -113,6 +120,7 @@ def _verify(subject: "Subject", source: str | None = None) -> list[str]:
     """Returns what was checked, unless there is a fault."""
     from tokenmill.cli.progress import showing_progress
     from tokenmill.inspection import verifying
+    from tokenmill.inspection.wording import plural
 
     with showing_progress():
         try:
@@ -127,7 +135,7 @@ def _verify(subject: "Subject", source: str | None = None) -> list[str]:
         _warn(warning)
     if verdict.faults:
         print(printable("\n".join(verdict.faults)))
-        count = f"{len(verdict.faults):,} fault{'s' * (len(verdict.faults) > 1)}"
+        count = plural(len(verdict.faults), "fault")
         raise TokenmillError(f"{subject.shown} has {count}. Copy or download it again, or rebuild it.")
     return verdict.notes
 

@@ -95,11 +95,16 @@ def _coloured(line: _Line) -> Text:
     return Text.assemble(_MARGIN, *styled)
 
 
-def print_passages(passages: Iterable[Passage], vocabulary: "Vocabulary | None", *, as_ids: bool) -> None:
+def print_passages(
+    passages: Iterable[Passage | str], vocabulary: "Vocabulary | None", *, as_ids: bool
+) -> None:
     console = Console(soft_wrap=True)
     has_colour = console.color_system in ("256", "truecolor") and not console.no_color
     width = console.width - len(_MARGIN) if console.is_terminal else None
     for passage in passages:
+        if isinstance(passage, str):
+            print(_one_line(f"== {passage}"), end="\n\n")
+            continue
         padding = f", then {passage.padding:,} of padding" if passage.padding else ""
         print(_one_line(f"== {passage.title}: {passage.tokens:,} tokens{padding}"))
         for segment in passage.segments:

@@ -7,9 +7,9 @@ from typing import Any
 
 from tokenmill.errors import printable
 from tokenmill.inspection import card_code, card_layouts
-from tokenmill.inspection.card_command import rebuild_command
+from tokenmill.inspection.card_command import is_abbreviated, rebuild_command
 from tokenmill.inspection.card_metadata import front_matter, source_datasets
-from tokenmill.inspection.wording import byte_size, checks_made, counted, rule_name
+from tokenmill.inspection.wording import byte_size, checks_made, counted, plural, rule_name
 from tokenmill.store.manifest import MANIFEST, Manifest
 
 # `push` puts the repository's name in its place.
@@ -42,6 +42,11 @@ def _code(value: Any) -> str:
     text = printable(str(value)).replace("\n", "\\n")
     ticks, space = _ticks(text, 1), " " * ("`" in text)
     return f"{ticks}{space}{text}{space}{ticks}"
+
+
+def _plain(text: str) -> str:
+    """Any text as prose."""
+    return re.sub(r"[][\\`*_<>&~$]", r"\\\g<0>", printable(text).replace("\n", " "))
 
 
 def _fenced(language: str, text: str) -> str:
@@ -164,11 +169,16 @@ def _use(manifest: Manifest) -> list[str]:
 def _provenance(manifest: Manifest) -> list[str]:
     made = f"Made by tokenmill {manifest.versions.get('tokenmill', '')}".strip()
     if manifest.command == "build":
-        made += f" from {len(manifest.inputs):,} input{'s' * (len(manifest.inputs) != 1)}"
+        made += f" from {plural(len(manifest.inputs), 'input')}"
         made += f", which `{MANIFEST}` lists in order. In the folder that holds them, this builds it again:"
     else:
         made += " from another token dataset:"
-    return [made, _fenced("sh", rebuild_command(manifest)), *filter(None, [checks_made(manifest)])]
+    paragraphs = [made, _fenced("sh", rebuild_command(manifest))]
+    if is_abbreviated(manifest):
+        paragraphs.append(
+            "A pattern stands for many files there. It must match the listed ones, in their order."
+        )
+    return [*paragraphs, _plain(checks)] if (checks := checks_made(manifest)) else paragraphs
 
 
 def _licence(manifest: Manifest) -> list[str]:

@@ -5,7 +5,6 @@ import json
 import numpy as np
 
 from tokenmill.inspection.card_layouts import stores_mask
-from tokenmill.inspection.card_metadata import hub_split_name
 from tokenmill.store.manifest import Manifest
 
 _USUAL_SEQ_LEN = 1024
@@ -85,7 +84,7 @@ ids = rows[0]["input_ids"]
     "parquet": """
 from datasets import load_dataset
 
-rows = load_dataset(path, split="{hub_split}")
+rows = load_dataset(path, split="{split}")
 ids = rows[0]["input_ids"]
 """,
 }
@@ -94,11 +93,6 @@ ids = rows[0]["input_ids"]
 def example_split(manifest: Manifest) -> str | None:
     filled = [file.split for file in manifest.files]
     return "train" if "train" in filled else next(iter(filled), None)
-
-
-def _seq_len(manifest: Manifest, split: str) -> int:
-    """One that leaves even a tiny split a row."""
-    return min(_USUAL_SEQ_LEN, max(manifest.splits[split].tokens - 1, 1))
 
 
 def download(repository: str) -> str:
@@ -111,12 +105,12 @@ path = snapshot_download("{repository}", repo_type="dataset")
 
 def own_reader(manifest: Manifest, split: str) -> str:
     suffixes = (".tokens", ".bin", ".arrayrecord", ".ds", ".parquet")
-    first = next(file.path for file in manifest.files if file.split == split and file.path.endswith(suffixes))
-    dtype, width = np.dtype(manifest.dtype), manifest.row_len or _seq_len(manifest, split) + 1
+    file = next(file for file in manifest.files if file.split == split and file.path.endswith(suffixes))
+    first, dtype = file.path, np.dtype(manifest.dtype)
+    width = manifest.row_len or max(min(_USUAL_SEQ_LEN + 1, file.size // dtype.itemsize), 2)
     masked = manifest.format == "forager" and stores_mask(manifest, split)
     return _READERS["forager with masks" if masked else manifest.format].format(
         split=split,
-        hub_split=hub_split_name(split),
         stem=first.rpartition(".")[0],
         folder=first[: first.rfind("/") + 1],
         dtype=dtype.newbyteorder("<").str,
@@ -128,7 +122,8 @@ def own_reader(manifest: Manifest, split: str) -> str:
 
 
 def with_tokenmill(manifest: Manifest, split: str) -> str:
-    seq_len = "" if manifest.row_len else f", seq_len={_seq_len(manifest, split)}"
+    fitting = min(_USUAL_SEQ_LEN, max(manifest.splits[split].tokens - 1, 1))  # even a tiny split gets a row
+    seq_len = "" if manifest.row_len else f", seq_len={fitting}"
     return f"""
 import tokenmill
 
@@ -140,11 +135,23 @@ print(batch["input_ids"].shape, batch["labels"].shape)
 
 def decode(manifest: Manifest) -> str:
     assert manifest.tokenizer is not None
-    name, _, revision = manifest.tokenizer.name.partition("@")
-    arguments = ", ".join(json.dumps(value) for value in (name, revision) if value)
+    name = manifest.tokenizer.name
+    if manifest.tokenization.get("reference_is_derived", "/" not in name):
+        return f"""
+from splintr import Tokenizer  # pip install splintr-rs
+
+decoder = Tokenizer.from_pretrained({json.dumps(name)}).streaming_decoder_with_special()
+print(decoder.add_tokens([int(token) for token in ids]))
+"""
+    if name.startswith("./") or "://" in name:
+        file = name if name.endswith(".json") else f"{name}/tokenizer.json"
+        loading = f"from_file({json.dumps(file)})  # not part of this dataset: give the path of your copy"
+    else:
+        repository, _, revision = name.partition("@")
+        loading = f"from_pretrained({', '.join(json.dumps(part) for part in (repository, revision) if part)})"
     return f"""
 from tokenizers import Tokenizer
 
-tokenizer = Tokenizer.from_pretrained({arguments})
+tokenizer = Tokenizer.{loading}
 print(tokenizer.decode([int(token) for token in ids], skip_special_tokens=False))
 """

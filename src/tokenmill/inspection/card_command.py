@@ -30,10 +30,19 @@ def _pattern(names: Sequence[str]) -> str:
     return glob.escape(start) + middle + glob.escape(end)
 
 
+def _runs(manifest: Manifest) -> Iterator[tuple[str, list[str]]]:
+    """The names of neighbouring inputs of one split."""
+    for split, sources in groupby(manifest.inputs, lambda source: source.split):
+        yield split, [source.name for source in sources]
+
+
+def is_abbreviated(manifest: Manifest) -> bool:
+    return manifest.command == "build" and any(len(names) > _LISTED_INPUTS for _, names in _runs(manifest))
+
+
 def _inputs(manifest: Manifest) -> Iterator[str]:
     named = any(source.split != "train" or "=" in source.name for source in manifest.inputs)
-    for split, sources in groupby(manifest.inputs, lambda source: source.split):
-        names = [source.name for source in sources]
+    for split, names in _runs(manifest):
         for name in names if len(names) <= _LISTED_INPUTS else [_pattern(names)]:
             yield f"{split}={name}" if named else name
 

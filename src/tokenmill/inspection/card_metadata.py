@@ -20,12 +20,6 @@ def source_datasets(manifest: Manifest) -> list[str]:
     return [sources] if isinstance(sources, str) else list(sources)
 
 
-def hub_split_name(split: str) -> str:
-    """`datasets` takes no hyphen in a split's name, and keeps `all` for itself."""
-    name = re.sub(r"\W", "_", split)
-    return name + "_" if name.lower() == "all" else name
-
-
 def _licence(stated: str) -> dict[str, str]:
     name = re.sub(r"[^a-z0-9.]+", "-", stated.lower()).strip("-")
     if _HUB_LICENCE.fullmatch(name):
@@ -51,9 +45,7 @@ def front_matter(manifest: Manifest) -> str:
         data["size_categories"] = [_size_category(rows)]
     if manifest.format == "parquet":
         splits = dict.fromkeys(file.split for file in manifest.files)
-        files = [
-            {"split": hub_split_name(name), "path": f"data/{name}-?????-of-*.parquet"} for name in splits
-        ]
+        files = [{"split": name, "path": f"data/{name}-?????-of-*.parquet"} for name in splits]
         data["configs"] = [{"config_name": "default", "data_files": files}]
     else:
         data["viewer"] = False  # it would take the manifest for the data

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tokenmill import storage
+from tokenmill.formats import sidecar
 from tokenmill.store.columns import Column, FileColumn
 from tokenmill.store.split import END, Split
 
@@ -74,7 +75,11 @@ def index_faults(folder: str, sizes: Mapping[str, int], data: Split) -> list[tup
             faults += [(name, problem) for problem in _forager(path, size)]
     if faults:
         return faults
-    for ends, unit, longest in ((data.ends, "document", None), (data.row_ends, "row", data.row_len)):
+    for ends, unit, longest, suffix in (
+        (data.ends, "document", None, sidecar.DOCUMENTS),
+        (data.row_ends, "row", data.row_len, sidecar.ROWS),
+    ):
         if ends is not None:
-            faults += [(None, problem) for problem in _disorder(ends, unit, len(data.tokens), longest)]
+            file = next((name for name in sizes if name.endswith(suffix)), None)
+            faults += [(file, problem) for problem in _disorder(ends, unit, len(data.tokens), longest)]
     return faults

@@ -24,7 +24,7 @@ from tokenmill.store.manifest import Manifest
 from tokenmill.store.split import OpenedSplit
 
 _SAMPLES, _SAMPLE_TOKENS = 4, 400
-_COMMONEST, _SOURCES = 20, 12
+_COMMONEST, _SOURCES = 16, 12
 _FILL_EDGES = (0, 50, 75, 90, 95, 99, 100)
 
 

@@ -26,6 +26,7 @@ class Watch:
     bos: int | None = None
     bos_run: int = 2  # so many in a row are one too many
     fingerprints: bool = False
+    shortest: int = 2  # documents with fewer tokens are not compared
     keeps_documents: bool = False  # their hashes, for a later split to be compared with
     others: Mapping[str, Array] = field(default_factory=dict)  # the sorted hashes of other splits' documents
 
@@ -43,17 +44,18 @@ class Scan:
 
 
 class _DocumentHasher:
-    """Hashes the documents of a stream that arrives in blocks. One of a single token is left out."""
+    """Hashes the documents of a stream that arrives in blocks."""
 
-    def __init__(self) -> None:
+    def __init__(self, shortest: int) -> None:
+        self._shortest = shortest
         self._open, self._open_tokens = xxhash.xxh3_64(), 0
 
     def feed(self, tokens: Array, ends: Ints) -> Array:
         values, hashes = tokens.astype(np.uint32, copy=False).data, []
         if len(ends):
             self._open.update(values[: ends[0]])
-            hashes = [self._open.intdigest()] if self._open_tokens + ends[0] > 1 else []
-            spans = np.column_stack([ends[:-1], ends[1:]])[np.diff(ends) > 1].tolist()
+            hashes = [self._open.intdigest()] if self._open_tokens + ends[0] >= self._shortest else []
+            spans = np.column_stack([ends[:-1], ends[1:]])[np.diff(ends) >= self._shortest].tolist()
             hashes += [xxhash.xxh3_64_intdigest(values[start:stop]) for start, stop in spans]
             self._open, self._open_tokens, values = xxhash.xxh3_64(), 0, values[ends[-1] :]
         self._open.update(values)
@@ -69,7 +71,7 @@ def _count_in(hashes: Array, others: Array) -> int:
 
 def scan(data: Split, watch: Watch, advance: Advance) -> Scan:
     """`advance` is told of the bytes read."""
-    found, hasher, last_bos = Scan(), _DocumentHasher(), np.empty(0, np.int64)
+    found, hasher, last_bos = Scan(), _DocumentHasher(watch.shortest), np.empty(0, np.int64)
     for start in range(0, len(data.tokens), BLOCK_TOKENS):
         block = read_block(data, start, min(start + BLOCK_TOKENS, len(data.tokens)))
         tokens = block.tokens

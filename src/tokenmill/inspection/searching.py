@@ -22,9 +22,9 @@ def _is_at(data: Split, start: int, wanted: Wanted) -> bool:
     stop = start + len(wanted.ids)
     if start < 0 or stop > len(data.tokens) or not np.array_equal(data.tokens.read(start, stop), wanted.ids):
         return False
-    return (
-        data.mask is None or wanted.mask is None or np.array_equal(data.mask.read(start, stop), wanted.mask)
-    )
+    if wanted.mask is None:
+        return True
+    return bool((wanted.mask == (1 if data.mask is None else data.mask.read(start, stop))).all())
 
 
 def _candidates(tokens: Array, anchors: Array, ids: Array, offset: int) -> Array:
@@ -34,6 +34,14 @@ def _candidates(tokens: Array, anchors: Array, ids: Array, offset: int) -> Array
         inside = np.clip(starts + at, 0, len(tokens) - 1)
         starts = starts[(inside != starts + at) | (tokens[inside] == ids[at])]
     return starts
+
+
+def is_cut_by_end(data: Split, wanted: Wanted) -> bool:
+    """Whether the split ends with the start of it."""
+    count = len(data.tokens)
+    tail = data.tokens.read(max(count - len(wanted.ids), 0), count)
+    starts = np.flatnonzero(tail == wanted.ids[0]).tolist()
+    return any(np.array_equal(tail[at:], wanted.ids[: len(tail) - at]) for at in starts)
 
 
 def not_found(data: Split, wanted: Sequence[Wanted], advance: Advance) -> list[Wanted]:

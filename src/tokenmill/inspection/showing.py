@@ -1,6 +1,8 @@
 """`show`: finding the row or document that an index names."""
 
+import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -9,6 +11,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.formats import choose_split
 from tokenmill.inspection.passages import Passage, read_passage
 from tokenmill.inspection.subject import Subject
+from tokenmill.loading.opening import cut_rows
 from tokenmill.store.columns import Column, read_bounds
 from tokenmill.store.split import OpenedSplit, Split
 from tokenmill.store.views import ClippedEnds, Progression
@@ -41,10 +44,25 @@ def _separated(data: Split, eod: int) -> Iterator[tuple[int, int]]:
         yield start, position
 
 
+def in_rows(
+    split: OpenedSplit,
+    seq_len: int,
+    row_len: int | None = None,
+    pack: str | None = None,
+    overlong: str = "drop",
+) -> OpenedSplit:
+    """Cut as `tokenmill.open` cuts it."""
+    with warnings.catch_warnings(action="ignore"):  # they advise on calling `open`
+        rows = cut_rows(split, seq_len, row_len, pack, overlong)
+    assert rows is not None
+    return replace(split, data=rows.data)
+
+
 def indexed_passages(
     subject: Subject, indices: Sequence[int], seq_len: int | None, limit: int
 ) -> list[Passage]:
     split = subject.open(choose_split(subject.stored, None))
+    split = split if seq_len is None else in_rows(split, seq_len)
     return [passage_at(split, index, limit) for index in indices]
 
 

@@ -1,20 +1,25 @@
 """`verify --against-source`: the reference's ids for a sample of the source must be in the dataset."""
 
 import dataclasses
+import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tokenmill import sources, storage
+from tokenmill import chat, sources, storage
+from tokenmill.chat.options import BUILT_IN
 from tokenmill.errors import TokenmillError
-from tokenmill.inspection.searching import Wanted, not_found
+from tokenmill.formats import FORMATS
+from tokenmill.inspection.searching import Wanted, is_cut_by_end, not_found
 from tokenmill.inspection.subject import Subject
 from tokenmill.inspection.verifying import Progress, Verdict, begin_reading
 from tokenmill.inspection.vocabulary import find_tokenizer
+from tokenmill.store.columns import Array
 from tokenmill.store.manifest import Manifest
+from tokenmill.store.split import OpenedSplit
 from tokenmill.tokenizer import Tokenizer, open_encoder
 
 T = TypeVar("T")
@@ -23,7 +28,7 @@ _DOCUMENTS, _FILES, _PLACES_IN_A_FILE = 256, 16, 4
 _UNIT_BYTES = 1 << 20
 _NAMED = 5
 # A document that one of these rules dropped is never sampled, or is in the dataset all the same.
-_HARMLESS_RULES = ("empty", "rejected", "nothing_to_train", "duplicate")
+_HARMLESS_RULES = ("empty", "rejected", "nothing_to_train", "overlong", "duplicate")
 
 
 @dataclass(frozen=True)
@@ -33,53 +38,81 @@ class _File:
     taken: int | None = None  # where a budget ended the reading: how many documents it gave
 
 
+@dataclass(frozen=True)
+class _Build:
+    """How the source became the dataset. Only a build's own manifest says; else the defaults are assumed."""
+
+    folder: str
+    tokenizer: Tokenizer
+    manifest: Manifest | None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.manifest.options if self.manifest else {}
+
+    @property
+    def reading(self) -> sources.ReadOptions:
+        names = self.options.keys() & {field.name for field in dataclasses.fields(sources.ReadOptions)}
+        given = {name: self.options[name] for name in names}
+        return sources.ReadOptions(**given, prefer_chat="chat_template" in self.options)
+
+    def chat_template(self) -> str | None:
+        """The manifest has only the name of a template file, which is looked for beside the source."""
+        name = self.options.get("chat_template")
+        if name is None or name in (*BUILT_IN, *self.tokenizer.chat_templates):
+            return name
+        path = storage.join(self.folder, posixpath.basename(name))
+        if not storage.exists(path):
+            raise TokenmillError(
+                f"The chat template {name} is needed too. Put it in {storage.redact(self.folder)}."
+            )
+        return path
+
+
 def check_against_source(subject: Subject, folder: str, verdict: Verdict, progress: Progress) -> None:
-    manifest, tokenizer = subject.manifest, find_tokenizer(subject)
-    options = manifest.options if manifest else {}
-    names = {field.name for field in dataclasses.fields(sources.ReadOptions)}
-    reading = sources.ReadOptions(
-        **{name: options[name] for name in names & options.keys()}, prefer_chat="chat_template" in options
-    )
-    folder = storage.resolve(folder)
-    files = _spread(_source_files(subject, folder, reading), _FILES)
-    wanted = [
-        item
-        for file in files
-        for item in _sample(file, _DOCUMENTS // len(files), reading, tokenizer, manifest)
-    ]
+    build = _Build(storage.resolve(folder), find_tokenizer(subject), subject.manifest)
+    files = _spread(_source_files(subject, build), _FILES)
+    wanted = [item for file in files for item in _sample(file, _DOCUMENTS // len(files), build)]
     if not wanted:
         raise TokenmillError(f"{storage.redact(folder)} holds no document to compare the dataset with.")
+    splits = list(subject.open_all())
+    splits = [split for split in splits if not subject.is_derived(split.name)] or splits
     missing = wanted
-    for split in subject.open_all():
-        if missing and not (subject.is_derived(split.name) and len(subject.stored.files) > 1):
+    for split in splits:
+        if missing:
             missing = not_found(split.data, missing, begin_reading(progress, "Searching", split))
     found = len(wanted) - len(missing)
     verdict.notes.append(f"Encoded {len(wanted):,} source documents with the reference, and found {found:,}.")
     if not missing:
         return
     places = ", ".join(item.place for item in missing[:_NAMED]) + (" and more" if missing[_NAMED:] else "")
-    problem = f"The reference's ids are not in the dataset for {places}."
-    if found and len(missing) <= _may_be_missing(subject, len(missing)):
-        verdict.warnings.append(f"{problem} That is as it should be if they were dropped or cut short.")
-    else:
+    problem, lost = (
+        f"The reference's ids are not in the dataset for {places}.",
+        _lost(subject, splits, missing),
+    )
+    if not found or (lost is not None and len(missing) > lost):
         verdict.faults.append(f"{problem} The source has changed, or it was tokenized wrongly.")
+    elif len(missing) == lost:
+        verdict.notes.append(f"The build dropped or cut as many as are missing: {places}.")
+    else:
+        verdict.warnings.append(f"{problem} That is as it should be only if they were dropped or cut.")
 
 
-def _may_be_missing(subject: Subject, unknown: int) -> int:
-    """How many documents the build left out or cut short, or `unknown` where no accounts say so."""
+def _lost(subject: Subject, splits: Sequence[OpenedSplit], missing: Sequence[Wanted]) -> int | None:
+    """How many documents the build dropped or cut off. None where no accounts tell."""
     manifest = subject.manifest
     if manifest is None or manifest.command != "build":
-        return unknown
+        return None
     is_partial = "max_tokens" in manifest.options or len(subject.stored.files) < len(manifest.splits)
     if "split_ratios" in manifest.options and is_partial:
-        return unknown
+        return None
     count = 0
-    for split in (manifest.splits[name] for name in subject.stored.files):
-        dropped = split.document_accounts.dropped if split.document_accounts else {}
-        count += sum(lost for rule, lost in dropped.items() if rule not in _HARMLESS_RULES)
-        count += split.counts.get("truncated_conversations", 0) + (
-            "remainder" in split.token_accounts.dropped
-        )
+    for name in subject.stored.files:
+        if accounts := manifest.splits[name].document_accounts:
+            count += sum(lost for rule, lost in accounts.dropped.items() if rule not in _HARMLESS_RULES)
+    for split in splits:
+        if "remainder" in manifest.splits[split.name].token_accounts.dropped:
+            count += any(is_cut_by_end(split.data, item) for item in missing)
     return count
 
 
@@ -89,14 +122,14 @@ def _spread(items: Sequence[T], count: int) -> list[T]:
     return [items[at] for at in places]
 
 
-def _source_files(subject: Subject, folder: str, reading: sources.ReadOptions) -> list[_File]:
-    manifest, found = subject.manifest, storage.info(folder)
+def _source_files(subject: Subject, build: _Build) -> list[_File]:
+    manifest, folder, found = build.manifest, build.folder, storage.info(build.folder)
     if (
         manifest is None
         or not (found and found.is_folder)
         or all(item.stamp is None for item in manifest.inputs)
     ):
-        inputs = sources.find_inputs([folder], reading, exclude=[subject.stored.folder])
+        inputs = sources.find_inputs([folder], build.reading, exclude=[subject.stored.folder])
         return [_File(source.name, source.path) for source in inputs.sources if source.path]
     has_budget, is_dealt = "max_tokens" in manifest.options, "split_ratios" in manifest.options
     any_split = is_dealt or manifest.command != "build" or all(map(subject.is_derived, subject.stored.files))
@@ -107,9 +140,8 @@ def _source_files(subject: Subject, folder: str, reading: sources.ReadOptions) -
     ]
 
 
-def _sample(
-    file: _File, count: int, reading: sources.ReadOptions, tokenizer: Tokenizer, manifest: Manifest | None
-) -> Iterator[Wanted]:
+def _sample(file: _File, count: int, build: _Build) -> Iterator[Wanted]:
+    reading = build.reading
     if ".." in file.name.split("/") or not storage.exists(file.path):
         raise TokenmillError(
             f"{storage.redact(file.path)} is missing. Give --against-source the folder of {file.name}."
@@ -125,50 +157,40 @@ def _sample(
             places = [
                 f"{file.name}:{batch.line[at]}" if has_lines else f"a line of {file.name}" for at in picked
             ]
-            yield from _encode(batch, picked, places, tokenizer, manifest)
+            yield from _encode(batch, picked, places, build)
 
 
-def _encode(
-    batch: sources.Batch,
-    picked: list[int],
-    places: list[str],
-    tokenizer: Tokenizer,
-    manifest: Manifest | None,
-) -> Iterator[Wanted]:
-    options = manifest.options if manifest else {}
-    mode: Any = options.get("special_tokens", "parse")
+def _encode(batch: sources.Batch, picked: list[int], places: list[str], build: _Build) -> Iterator[Wanted]:
+    tokenizer, manifest, mode = build.tokenizer, build.manifest, build.options.get("special_tokens", "parse")
+    # Best-fit cuts a text that is longer than a row, and drops or truncates such a conversation.
+    room = manifest.row_len if manifest and manifest.pack == "best-fit" else None
     if batch.records is None:
         assert batch.texts is not None
         encoder = open_encoder(tokenizer, "reference", special_tokens=mode, check="sample", threads=1)
         texts = encoder.encode(batch.texts.take(picked))
         for place, (start, stop) in zip(places, pairwise(texts.offsets), strict=True):
             if stop > start:
-                yield _as_stored(Wanted(place, texts.ids[start:stop]), manifest)
+                yield Wanted(place, _framed(texts.ids[start:stop].tolist(), manifest)[:room])
         return
-    from tokenmill import chat
-
     chats = chat.encode_records(
         [batch.records[at] for at in picked],
         tokenizer,
         open_encoder(tokenizer, "reference", special_tokens="parse", check="sample", threads=1),
-        chat.resolve_chat(tokenizer, options.get("chat_template"), options.get("train_on", "assistant")),
+        chat.resolve_chat(tokenizer, build.chat_template(), build.options.get("train_on", "assistant")),
         eod=None,
         bos=None,
         special_tokens=mode,
     )
+    has_mask = manifest is not None and manifest.command == "build" and FORMATS[manifest.format].holds_mask
     for record, (start, stop) in zip(chats.kept, pairwise(chats.offsets), strict=True):
-        if chats.mask[start:stop].any():
-            yield _as_stored(Wanted(places[record], chats.ids[start:stop], chats.mask[start:stop]), manifest)
+        fits = room is None or stop - start + 2 <= room  # with a BOS and a separator
+        if fits and (mask := chats.mask[start:stop]).any():
+            yield Wanted(places[record], chats.ids[start:stop], mask if has_mask else None)
 
 
-def _as_stored(item: Wanted, manifest: Manifest | None) -> Wanted:
-    """A text between its BOS and separator, and no longer than the piece that best-fit keeps together."""
+def _framed(ids: list[int], manifest: Manifest | None) -> Array:
+    """With its BOS and separator, so that a text which has lost its start or its end is not found."""
     if manifest is None:
-        return item
-    if item.mask is None:
-        before, after = ([id] if id is not None else [] for id in (manifest.bos, manifest.eod))
-        before, after = (after + before, []) if manifest.format == "llmc" else (before, after)
-        item = replace(item, ids=np.array([*before, *item.ids.tolist(), *after]))
-    if manifest.pack == "best-fit" and item.mask is None:
-        return replace(item, ids=item.ids[: manifest.row_len])
-    return item
+        return np.array(ids)
+    bos, eod = ([] if id is None else [id] for id in (manifest.bos, manifest.eod))
+    return np.array(eod + bos + ids if FORMATS[manifest.format].separator_first else bos + ids + eod)

@@ -19,6 +19,7 @@ from tokenmill.inspection.indexes import index_faults
 from tokenmill.inspection.mistakes import likely_separator, mistakes
 from tokenmill.inspection.scanning import Advance, Scan, Watch, scan
 from tokenmill.inspection.subject import Subject
+from tokenmill.inspection.wording import plural
 from tokenmill.storage.sink import checksum_range
 from tokenmill.store.columns import Array
 from tokenmill.store.fingerprint import split_fingerprint
@@ -30,6 +31,7 @@ Progress = Callable[[str, int], Advance]
 
 _SHARD_SUFFIXES = (".ds.index", ".ds.metadata", ".ds.loss")
 _ANY_ID = 1 << 32
+_TELLING_PIECE = 64
 
 
 @dataclass
@@ -97,7 +99,9 @@ def _check_files(subject: Subject, verdict: Verdict, progress: Progress) -> set[
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     verdict.faults += filter(None, faults)
-    verdict.notes.append(f"Compared the size and checksum of {len(entries):,} files with the manifest.")
+    verdict.notes.append(
+        f"Compared the size and checksum of {plural(len(entries), 'file')} with the manifest."
+    )
     if any(sizes and sizes.keys().isdisjoint(present) for sizes in stored.files.values()):
         verdict.warnings.append("A whole split is missing. If you downloaded one only, name it with --split.")
 
@@ -116,6 +120,9 @@ def _check_files(subject: Subject, verdict: Verdict, progress: Progress) -> set[
 def _watch(subject: Subject, split: OpenedSplit, eod: int | None) -> Watch:
     tokenizer, manifest = subject.tokenizer_info, subject.manifest
     watch = Watch(id_limit=_id_limit(subject), eod=eod, fingerprints=manifest is not None)
+    if split.data.row_ends is not None and (manifest is None or manifest.splits[split.name].cut_documents):
+        # The pieces of a cut text count as documents there, and short ends are alike by chance.
+        watch = replace(watch, shortest=min(_TELLING_PIECE, split.data.row_len or _TELLING_PIECE))
     if tokenizer is None or (tokenizer.bos == eod and manifest is None):
         return watch
     # Where the BOS is also the separator, as in GPT-2, `--bos` rightly gives two in a row.

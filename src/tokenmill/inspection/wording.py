@@ -7,6 +7,10 @@ def counted(count: int | None) -> str:
     return "unknown" if count is None else f"{count:,}"
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def byte_size(size: int) -> str:
     power = min((len(str(size)) - 1) // 3, 4)
     return f"{size / 1000**power:.1f} {' kMGT'[power]}B" if power else f"{size} bytes"
@@ -18,10 +22,10 @@ def rule_name(rule: str) -> str:
 
 def checks_made(manifest: Manifest) -> str | None:
     """How far the ids were compared with the reference tokenizer's, as a sentence."""
-    splits = [split for split in manifest.splits.values() if not split.derived]
-    checked = sum(split.counts.get("checked_documents", 0) for split in splits)
-    if manifest.tokenization.get("engine") == "reference":
-        return "The ids are from the reference, Hugging Face tokenizers."
-    if checked:
-        return f"The ids of {checked:,} documents were compared with the reference, Hugging Face tokenizers."
-    return None
+    facts = manifest.tokenization
+    if "reference" not in facts:
+        return None
+    if facts["engine"] == "reference":
+        return f"Encoded by the reference, {facts['reference']}."
+    compared = plural(facts["checked_documents"], "document")
+    return f"Encoded by {facts['engine']}, with {compared} compared with the reference, {facts['reference']}."
