@@ -81,3 +81,8 @@ def test_a_huge_cell_is_passed_over_whole(tmp_path):
 def test_an_unclear_header_is_not_guessed(tmp_path, data, message):
     with pytest.raises(TokenmillError, match=message):
         read_all(write(tmp_path / "a.csv", data))
+
+
+def test_rows_that_all_leave_a_quote_open_are_each_rejected(tmp_path):
+    result = read_all(write(tmp_path / "a.csv", "id,text\n" + 'a",b,"c\n' * 5000))
+    assert (result.documents, result.rejected_lines) == ([], list(range(2, 5002)))

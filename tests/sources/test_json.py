@@ -92,6 +92,12 @@ def test_an_odd_line_affects_only_itself(tmp_path, line, expected, reason, place
         assert result.repaired == ([place] if "\ufffd" in expected else [])
 
 
+@pytest.mark.parametrize("value", [b"nan", b"nul", b"Inf", b"-NaN"])
+def test_a_misspelt_value_fares_the_same_in_any_batch(tmp_path, value):
+    path = write(tmp_path / "a.jsonl", jsonl(FILLER) + b'{"text":"a","x":%s}\n' % value)
+    assert read_all(path) == read_all(path, 1500)
+
+
 def test_a_split_record_cannot_hide_behind_a_doubled_one(tmp_path):
     odd = b'{"text":"a"}{"text":"b"}\n{"text":"c","x":{}\n}\n'
     result = read_all(write(tmp_path / "a.jsonl", jsonl(FILLER) + odd))

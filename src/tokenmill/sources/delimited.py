@@ -21,6 +21,8 @@ _NO_DELIMITER = "\x1f"  # for a single column, whose commas need no quotes
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _DOUBLED_QUOTE = re.compile(r'(?m)(^|\t)"[^"\t\n]*""[^\t\n]')
 _MAX_TITLE_ROWS = 20
+_MAX_REREAD_LINES = 20
+_BAD_QUOTE = 'a quote in it is not closed, or not doubled. Write "" for a quote within a quoted cell.'
 
 Row = tuple[int, list[str] | str]  # its first line, and its cells or why it is rejected
 
@@ -57,6 +59,7 @@ def _rows(file: io.TextIOBase, dialect: Dialect, options: ReadOptions) -> Iterat
 
     reader = start_reader()
     while True:
+        waiting = len(again)
         try:
             cells = next(reader, None)
             if cells is None:
@@ -64,13 +67,11 @@ def _rows(file: io.TextIOBase, dialect: Dialect, options: ReadOptions) -> Iterat
             yield line, cells
             line += len(taken)
         except csv.Error:
-            yield (
-                line,
-                'a quote in it is not closed, or not doubled. Write "" for a quote within a quoted cell.',
-            )
-            # An open quote swallows the rows after it, so those are read again.
-            again.extendleft(filter(None, reversed(taken[1:])))
-            line, reader = line + 1, start_reader()
+            # An open quote swallows the rows after it, so those are read again, though not without end.
+            lost = max(1, min(waiting, len(taken)) - _MAX_REREAD_LINES)
+            yield from ((line + index, _BAD_QUOTE) for index in range(lost))
+            again.extendleft(filter(None, reversed(taken[lost:])))
+            line, reader = line + lost, start_reader()
         except _TooLong:
             yield line, too_long(options)
             line += len(taken) - 1 + _skip_row(file, taken, dialect.is_quoted)
@@ -120,7 +121,7 @@ def find_dialect(head: str, is_whole: bool, preferred: str, options: ReadOptions
         seconds = [
             cells[1] for number, cells in rows if number >= line and isinstance(cells, list) and cells[1:]
         ]
-        # In a row that spans lines, what follows the first may be any text.
+        # Misread, a quoted line break makes stray rows, so most rows decide.
         if (
             seconds
             and seconds[0].startswith(" ")
@@ -182,6 +183,7 @@ def read_delimited(
     if dialect is None:
         return
     columns, collector = dialect.columns, Collector(layout, options)
+    wanted = columns.index(layout.field[0]) if layout.field else 0
     for line, cells in _rows(file, dialect, options):
         if line <= dialect.header_line or (len(cells) != len(columns) and _is_blank(cells)):
             continue
@@ -195,8 +197,8 @@ def read_delimited(
                     {name: cell for name, cell in zip(columns, cells, strict=False) if cell}, line, ()
                 )
         elif tuple(cells) != columns or len(columns) == 1:  # joining files repeats the header
-            collector.add(dict(zip(columns, cells, strict=False)), line, layout.field)
-        is_refusal = cells == too_long(options)
+            collector.add(cells[wanted], line, ())
+        is_refusal = isinstance(cells, str) and cells == too_long(options)
         if collector.size >= run_bytes or is_refusal:
             yield replace(collector.take(), is_refusal=is_refusal)
     if collector.size:

@@ -5,6 +5,7 @@ are read one by one, so the result never depends on where a run was cut.
 """
 
 import functools
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -37,16 +38,31 @@ _SPACE = b" \t\r"
 _IS_SPACE = np.isin(np.arange(256), list(_SPACE))
 # Below this, setting Arrow up costs more than it saves. Above, its block size overflows.
 _ARROW_BYTES = range(1 << 12, (1 << 31) - 1)
+_ARROW_BLOCK_BYTES = 1 << 18
+_SPARE_BYTES = 1 << 16  # read past a batch's end, so that its last line seldom needs another read
+
+
+class _Window(threading.local):
+    """What a thread reads into. Fresh memory for each batch would cost a page fault every 4 KB."""
+
+    def __init__(self) -> None:
+        self.data = bytearray(BATCH_BYTES + _SPARE_BYTES)
+
+
+_window = functools.cache(_Window)
 
 
 @dataclass(frozen=True, slots=True)
 class Lines:
     """Whole lines, not yet parsed: the first `size` bytes of `data`."""
 
-    data: bytes
+    data: bytes | bytearray
     size: int
     first_line: int
     layout: Layout
+
+    def part(self, start: int, end: int) -> bytes:
+        return bytes(memoryview(self.data)[start:end])
 
 
 def stream_lines(
@@ -72,11 +88,12 @@ def read_range(
         while position < stop:
             count = -(-(stop - position) // BATCH_BYTES)
             goal = (stop - position) // count
-            # A little more, so that the line that straddles the goal seldom needs another read.
-            data = storage.read_range(path, position, min(goal + (1 << 16), size - position))
-            end = data.find(b"\n", goal - 1) + 1 or data.rfind(b"\n") + 1
+            held = min(goal + _SPARE_BYTES, size - position)
+            data: bytes | bytearray = _window().data
+            storage.read_into(path, position, memoryview(data)[:held])
+            end = data.find(b"\n", goal - 1, held) + 1 or data.rfind(b"\n", 0, held) + 1
             if not end:
-                end = _next_line(path, position + len(data), size) - position
+                end = _next_line(path, position + held, size) - position
                 if end - 1 > options.max_record_bytes:
                     yield replace(refusal(line, layout, options), line_count=1)
                     position, line = position + end, line + 1
@@ -101,7 +118,7 @@ def _next_line(path: str, position: int, stop: int) -> int:
 
 def split(lines: Lines) -> list[bytes]:
     """The lines that are not blank."""
-    return list(filter(None, map(_stripped, lines.data[: lines.size].split(b"\n"))))
+    return list(filter(None, map(_stripped, lines.part(0, lines.size).split(b"\n"))))
 
 
 def _stripped(line: bytes) -> bytes:
@@ -115,6 +132,8 @@ def parse(lines: Lines, options: ReadOptions) -> Batch:
     if view[-1] != LF:
         ends = np.append(ends, len(view))
     starts = np.concatenate([[0], ends[:-1] + 1])
+    line_count, indices = len(ends), np.flatnonzero(starts < ends)
+    starts, ends = starts[indices], ends[indices]
     is_too_long = ends - starts > options.max_record_bytes
     use_arrow = bool(layout.field) and lines.size in _ARROW_BYTES and not is_too_long.any()
     if use_arrow or layout.format == "json":
@@ -122,11 +141,13 @@ def parse(lines: Lines, options: ReadOptions) -> Batch:
     if layout.format == "json":
         numbers = lines.first_line + np.searchsorted(find_byte(view, CR), starts)
     else:
-        numbers = lines.first_line + np.arange(len(ends))
+        numbers = lines.first_line + indices
     batch = None
     if use_arrow:
         filled = starts < ends
-        batch = _parse_at_once(lines, starts[filled], ends[filled], numbers[filled], options)
+        column = _parse_at_once(lines, starts[filled], ends[filled])
+        if column is not None:
+            batch = from_column(column, numbers[filled], options, is_checked=True)
     if batch is None:
         collector = Collector(layout, options)
         for start, end, number, is_refused in zip(
@@ -134,15 +155,27 @@ def parse(lines: Lines, options: ReadOptions) -> Batch:
         ):
             if is_refused:
                 collector.reject(number, too_long(options))
-            elif data := _stripped(lines.data[start:end]):
-                try:
-                    record = json_values.parse(data, layout.field)
-                except BadRecord as error:
-                    collector.reject(number, str(error))
-                else:
-                    collector.add(record, number, layout.field)
+            elif data := _stripped(lines.part(start, end)):
+                _parse_alone(data, number, layout, collector)
         batch = collector.take()
-    return replace(batch, line_count=len(ends))
+    return replace(batch, line_count=line_count)
+
+
+def _parse_alone(data: bytes, number: int, layout: Layout, collector: Collector) -> None:
+    try:
+        collector.add(json_values.parse(data, layout.field), number, layout.field)
+    except BadRecord as error:
+        # Arrow overlooks some misspelt values, such as nan, in the fields that it ignores. A line that it
+        # would take among others must be taken alone too.
+        column = (
+            _parse_at_once(Lines(data, len(data), number, layout), np.array([0]), np.array([len(data)]))
+            if layout.field
+            else None
+        )
+        if column is None:
+            collector.reject(number, str(error))
+        else:
+            collector.add(column.view(pa.large_binary())[0].as_py(), number, ())
 
 
 def _trim(view: NDArray[np.uint8], starts: Positions, ends: Positions) -> None:
@@ -157,10 +190,8 @@ def _trim(view: NDArray[np.uint8], starts: Positions, ends: Positions) -> None:
             bounds[moving] += step
 
 
-def _parse_at_once(
-    lines: Lines, starts: Positions, ends: Positions, numbers: Positions, options: ReadOptions
-) -> Batch | None:
-    """None unless every line is one sound record."""
+def _parse_at_once(lines: Lines, starts: Positions, ends: Positions) -> pa.Array | None:
+    """The texts, or None unless every line is one sound record."""
     view, field = np.frombuffer(lines.data, np.uint8, lines.size), lines.layout.field
     # In valid JSON "}" is followed by "{" only between records. So each line holds at least one record,
     # and where there are as many records as lines, exactly one.
@@ -172,7 +203,7 @@ def _parse_at_once(
     # Arrow's working memory is several times a block. Small blocks reuse it, which nearly halves the time.
     # It cuts them at carriage returns too, which the elements of an array are full of.
     longest = lines.size if lines.layout.format == "json" else int(np.diff(ends, prepend=0).max())
-    column = _read_column(buffer, field, max(BLOCK_BYTES, longest + 1))
+    column = _read_column(buffer, field, max(_ARROW_BLOCK_BYTES, longest + 1))
     if column is None or len(column) != len(starts):
         return None
     # To Arrow, a field that is missing or spelled in another case is null too.
@@ -183,16 +214,15 @@ def _parse_at_once(
         doubtful += np.flatnonzero(counts > MAX_DEPTH).tolist()
     for index in doubtful:
         try:
-            text = text_of(json_values.parse(lines.data[starts[index] : ends[index]], field), field)
+            text = text_of(json_values.parse(lines.part(starts[index], ends[index]), field), field)
         except BadRecord:
             return None
         if text and not column[index].is_valid:
             return None
-    batch = from_column(column, numbers, options, is_checked=_arrow_is_strict())
-    return None if batch.rejects else batch
+    return column if _arrow_is_strict() or is_utf8(column) else None
 
 
-def _read_column(buffer: pa.Buffer, field: Field, block_size: int = BLOCK_BYTES) -> pa.Array | None:
+def _read_column(buffer: pa.Buffer, field: Field, block_size: int = _ARROW_BLOCK_BYTES) -> pa.Array | None:
     try:
         kind = pa.large_string()
         for key in reversed(field):

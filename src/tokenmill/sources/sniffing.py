@@ -32,7 +32,7 @@ _UNUSABLE = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Description:
     format: str
     compression: str | None

@@ -27,6 +27,8 @@ _BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 def arrow_faults(source: Source, kind: str) -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise source.fault(f"the {kind} data is corrupt, or a part of it is too large for memory.") from None
     except (pa.ArrowException, OSError, UnicodeError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
