@@ -56,16 +56,16 @@ class _ProvenEngine:
 
     def __init__(self, tokenizer: Tokenizer, name: str, special_tokens: str) -> None:
         self._tokenizer, self._name, self._special_tokens = tokenizer, name, special_tokens
-        key = (tokenizer.content_hash, name, engines.version(name), tokenizers.__version__, special_tokens)
-        key_with_unicode = (*key, unicodedata.unidata_version)
-        verdict_name = cache.entry_name("verdict", *key_with_unicode)
+        versions = (engines.version(name), tokenizers.__version__, unicodedata.unidata_version)
+        key = (tokenizer.content_hash, name, special_tokens, versions)
+        verdict_name = cache.entry_name("verdict", key)
         verdict = cache.read(verdict_name)
         if verdict and (refusal := orjson.loads(verdict)):
             raise EngineUnusable(refusal)
         with library_faults(lambda message: EngineUnusable(f"it cannot load this tokenizer: {message}")):
             self.engine = engines.ENGINES[name](tokenizer, special_tokens)
         with library_faults(lambda message: EngineUnusable(f"it fails on a probe: {message}")):
-            self.disputes = Disputes(cache.entry_name("disputes", *key_with_unicode), self._differing)
+            self.disputes = Disputes(cache.entry_name("disputes", key), self._differing)
             if verdict is None:
                 refusal = self._probe()
                 cache.write(verdict_name, orjson.dumps(refusal))
