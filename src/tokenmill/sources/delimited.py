@@ -118,15 +118,7 @@ def find_dialect(head: str, is_whole: bool, preferred: str, options: ReadOptions
         line, columns = rows[start or 0] if rows else (0, "")
         if isinstance(columns, str) or (len(columns) == 1) != (dialect.delimiter == _NO_DELIMITER):
             continue
-        seconds = [
-            cells[1] for number, cells in rows if number >= line and isinstance(cells, list) and cells[1:]
-        ]
-        # Misread, a quoted line break makes stray rows, so most rows decide.
-        if (
-            seconds
-            and seconds[0].startswith(" ")
-            and 4 * sum(cell.startswith(" ") for cell in seconds) > 3 * len(seconds)
-        ):
+        if len(columns) > 1 and all(name.startswith(" ") and not name.endswith(" ") for name in columns[1:]):
             dialect = replace(dialect, is_spaced=True)
             rows = _sample(head, dialect, options)
             columns = dict(rows).get(line, columns)
