@@ -1,13 +1,14 @@
 """Memory maps of local files, no more at a time than the process may hold open."""
 
 import contextlib
+import ctypes
 import mmap
 import os
 import resource
 import tempfile
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -70,6 +71,35 @@ class MappedArray:
             while len(_held) > open_file_budget():
                 _held.popleft()
         return values
+
+
+class _ReadAhead:
+    """Asks the disk for several mapped pieces at once.
+
+    Left to page faults it would fetch them one by one, each with much that lies around it. Asking costs as
+    much as copying a piece that is cached, so it stops while the process reads nothing from a disk.
+    """
+
+    _CALLS_AFTER_A_READ = 64
+
+    def __init__(self) -> None:
+        self._disk_reads, self._calls_left = -1, 0
+        self._madvise = ctypes.CDLL(None).madvise  # mmap's own method holds the GIL
+        self._madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+    def __call__(self, pieces: Sequence[NDArray[Any]]) -> None:
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        if (disk_reads := usage.ru_inblock + usage.ru_majflt) != self._disk_reads:
+            self._disk_reads, self._calls_left = disk_reads, self._CALLS_AFTER_A_READ
+        if self._calls_left > 0:
+            self._calls_left -= 1
+            for piece in pieces:
+                address = piece.ctypes.data
+                into_page = address % mmap.PAGESIZE
+                self._madvise(address - into_page, piece.nbytes + into_page, mmap.MADV_WILLNEED)
+
+
+read_ahead = _ReadAhead()
 
 
 def release_maps() -> None:

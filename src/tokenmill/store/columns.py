@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tokenmill import storage
-from tokenmill.storage.maps import MappedArray
+from tokenmill.storage.maps import MappedArray, read_ahead
 from tokenmill.store import buffers
 
 Array = NDArray[Any]
@@ -25,6 +25,8 @@ _CHUNK = 1 << 22
 _LONG_PIECE = 96
 # Remote pieces closer than this many values are fetched in one request.
 _REMOTE_GAP = 1 << 16
+# A piece of a map keeps its file open.
+_MAPS_AT_ONCE = 32
 
 
 class Column(ABC):
@@ -53,9 +55,9 @@ class Column(ABC):
     def windows(self, starts: Ints, width: int) -> Array:
         """Pieces of one width, as a matrix."""
         if width > _LONG_PIECE and len(starts) and (values := self.view()) is not None:
-            return _join([values[a : a + width] for a in starts.tolist()], len(starts) * width).reshape(
-                -1, width
-            )
+            rows = buffers.empty((len(starts), width), self.dtype)
+            _join([values[a : a + width] for a in starts.tolist()], rows.reshape(-1))
+            return rows
         return self.gather(starts, np.full(len(starts), width)).reshape(len(starts), width)
 
     def take(self, indices: Ints) -> Array:
@@ -86,14 +88,17 @@ def ragged_index(starts: Ints, lengths: Ints) -> Ints:
     return np.arange(len(shifts)) + shifts
 
 
-def _join(pieces: list[Array], total: int) -> Array:
-    return np.concatenate(pieces, out=buffers.empty((total,), pieces[0].dtype))
+def _join(pieces: list[Array], out: Array) -> Array:
+    if len(pieces) > 1:
+        read_ahead(pieces)
+    return np.concatenate(pieces, out=out)
 
 
 def gather_pieces(values: Array, starts: Ints, lengths: Ints) -> Array:
     if (total := int(lengths.sum())) > _LONG_PIECE * len(starts):
         stops = starts + lengths
-        return _join([values[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)], total)
+        pieces = [values[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+        return _join(pieces, buffers.empty((total,), values.dtype))
     return values[ragged_index(starts, lengths)]
 
 
@@ -216,7 +221,10 @@ class Joined(Column):
     ) -> None:
         self.parts, self.dtype = tuple(parts), np.dtype(dtype)
         self._shifts = None if shifts is None else np.asarray(shifts, np.int64)
-        self._can_copy = shifts is None and all(part.dtype == self.dtype for part in parts)
+        self._is_mapped = shifts is None and all(
+            isinstance(part, FileColumn) and part.dtype == self.dtype and not storage.is_remote(part.path)
+            for part in parts
+        )
         self._ends = np.cumsum([len(part) for part in parts], dtype=np.int64)
         self._starts = np.concatenate([[0], self._ends])
 
@@ -236,29 +244,25 @@ class Joined(Column):
             start = end
         return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, self.dtype), *pieces])
 
-    def view(self) -> Array | None:
-        is_one_plain_part = len(self.parts) == 1 and self._can_copy
-        return self.parts[0].view() if is_one_plain_part else None
-
-    def _copied(self, parts: Ints, offsets: Ints, lengths: Ints) -> Array | None:
-        """Long pieces, straight from the parts' memory. A call of NumPy for each part would cost more."""
-        joined, at, current, values = buffers.empty((int(lengths.sum()),), self.dtype), 0, -1, None
-        for part, offset, length in zip(parts.tolist(), offsets.tolist(), lengths.tolist(), strict=True):
-            if part != current:
-                current, values = part, self.parts[part].view()
-            if values is None:
-                return None
-            joined[at : at + length] = values[offset : offset + length]
-            at += length
+    def _copied(self, parts: Ints, starts: Ints, stops: Ints) -> Array:
+        """Long pieces, straight from the parts' maps. A call of `gather` for each part would cost more."""
+        joined, at = buffers.empty((int((stops - starts).sum()),), self.dtype), 0
+        wanted = list(zip(parts.tolist(), starts.tolist(), stops.tolist(), strict=True))
+        for first in range(0, len(wanted), _MAPS_AT_ONCE):
+            group = wanted[first : first + _MAPS_AT_ONCE]
+            views: dict[int, Any] = {part: self.parts[part].view() for part in {piece[0] for piece in group}}
+            pieces = [views[part][start:stop] for part, start, stop in group]
+            at += len(_join(pieces, joined[at : at + sum(map(len, pieces))]))
+            del views, pieces
         return joined
 
     def gather(self, starts: Ints, lengths: Ints) -> Array:
         if len(self.parts) == 1:
             return self._adopt(0, self.parts[0].gather(starts, lengths))
         parts, offsets, lengths = cut_pieces(starts, lengths, ArrayColumn(self._ends))
-        are_long = self._can_copy and lengths.sum() > _LONG_PIECE * len(parts)
-        if are_long and (joined := self._copied(parts, offsets, lengths)) is not None:
-            return joined
+        if self._is_mapped and lengths.sum() > _LONG_PIECE * len(parts):
+            filled = lengths > 0  # an empty part has no map
+            return self._copied(parts[filled], offsets[filled], (offsets + lengths)[filled])
         gathered = [
             self._adopt(part, self.parts[part].gather(offsets[chosen], lengths[chosen]))
             for part, chosen in grouped(parts)
@@ -275,10 +279,11 @@ class Joined(Column):
             return self._adopt(0, self.parts[0].windows(starts, width))
         parts = np.searchsorted(self._ends, starts, side="right")
         straddles = starts + width > self._ends[parts]
-        if self._can_copy and width > _LONG_PIECE and not straddles.any():
-            joined = self._copied(parts, starts - self._starts[parts], np.full(len(starts), width))
-            if joined is not None:
-                return joined.reshape(-1, width)
+        if self._is_mapped and width > _LONG_PIECE:
+            if straddles.any():
+                return super().windows(starts, width)
+            offsets = starts - self._starts[parts]
+            return self._copied(parts, offsets, offsets + width).reshape(-1, width)
         rows = buffers.empty((len(starts), width), self.dtype)
         for part, chosen in grouped(np.where(straddles, -1, parts)):
             if part < 0:
