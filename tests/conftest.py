@@ -39,3 +39,11 @@ def s3(s3_server, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("tokenmill.storage.remote.RETRY_PAUSES", (0.01,) * 5)
     return s3_server.new_bucket()
+
+
+@pytest.fixture
+def tiny_units(monkeypatch):
+    from pipeline_support import TINY
+
+    for name, value in TINY.items():
+        monkeypatch.setattr(name, value)

@@ -28,8 +28,6 @@ def parse_dtype(name: Any) -> np.dtype[Any]:
 def token_width(probe: bytes, sizes: Sequence[int]) -> int | None:
     """Bytes a token, if only one reading makes sense of the probe and of the sizes of files or records."""
     words = np.frombuffer(probe[: len(probe) // 4 * 4], "<u4")
-    if any(size % 2 for size in sizes):
-        return None
     if (words >= _NO_VOCABULARY_REACHES).any():
         return 2
     if np.count_nonzero(words) < _ENOUGH_VALUES:

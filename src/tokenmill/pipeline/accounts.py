@@ -22,6 +22,8 @@ _WARNINGS = {
     "for the end of a document. Pass --special-tokens text to keep it as text.",
     "repaired_surrogates": "{:,} documents held a lone surrogate, which became U+FFFD.",
     "reasoning_dropped": "The chat template left out the reasoning of {:,} messages.",
+    "messages_dropped": "The chat template left out the text or the tool calls of {:,} messages. "
+    "Choose one that can express them, with --chat-template.",
     "truncated_conversations": "{:,} conversations were longer than a row and lost their end.",
     "overlong": "{:,} conversations were longer than a row and were dropped. "
     "Raise --seq-len, or pass --overlong truncate.",

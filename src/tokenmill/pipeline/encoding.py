@@ -144,7 +144,13 @@ def _encode_conversations(batch: Batch, lines: Array, encoding: Encoding, thread
     options = encoding.chat or chat.resolve_chat(encoding.tokenizer, None, encoding.train_on)
     encoder = encoding.encoder(threads, "parse")
     chats = chat.encode_records(
-        batch.records, encoding.tokenizer, encoder, options, eod=encoding.eod, bos=encoding.bos
+        batch.records,
+        encoding.tokenizer,
+        encoder,
+        options,
+        eod=encoding.eod,
+        bos=encoding.bos,
+        special_tokens=encoding.special_tokens,
     )
     at, lengths = chats.kept, np.diff(chats.offsets)
     trained = np.zeros(len(at), np.int64)
@@ -159,6 +165,7 @@ def _encode_conversations(batch: Batch, lines: Array, encoding: Encoding, thread
         chats.is_conversation,
         chats.reasoning_dropped,
     )
+    lines["messages_dropped"][at] = chats.messages_dropped
     lines["checked_documents"][at[chats.checked]] = 1
     lines["reference_documents"][at[chats.routed]] = 1
     refused = [Reject(int(batch.source[i]), int(batch.line[i]), reason, i) for i, reason in chats.rejects]

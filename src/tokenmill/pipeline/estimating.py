@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tokenmill import sources, storage
@@ -107,7 +107,9 @@ def dry_run(plan: BuildPlan, threads: int) -> dict[str, Any]:
     files = []
     for index, source in enumerate(plan.inputs.sources):
         described = (
-            vars(sources.describe(plan.inputs, index, plan.encoding.read)) if index < _DESCRIBED_FILES else {}
+            asdict(sources.describe(plan.inputs, index, plan.encoding.read))
+            if index < _DESCRIBED_FILES
+            else {}
         )
         files.append({"name": source.name, "split": source.split, "size": source.size, **described})
     encoding = _usable(plan, threads)

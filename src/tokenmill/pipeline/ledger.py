@@ -17,6 +17,7 @@ COUNTS = {
     "separators_inside": "<u4",
     "untrained_tokens": "<u4",
     "reasoning_dropped": "<u2",
+    "messages_dropped": "<u2",
     "conversations": "u1",
     "repaired_surrogates": "u1",
     "checked_documents": "u1",

@@ -83,7 +83,7 @@ def pin(url: str) -> str:
 
 def read_range(url: str, start: int, size: int) -> bytes:
     def fetch(fs: Any, path: str) -> bytes:
-        data: bytes = fs.cat_file(path, start, start + size)
+        data: bytes = fs.cat_file(path, start=start, end=start + size)
         if len(data) != size:
             raise OSError(f"got {len(data):,} of the {size:,} bytes at offset {start:,}")
         return data

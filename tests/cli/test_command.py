@@ -1,0 +1,123 @@
+"""The command as a user meets it."""
+
+import inspect
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+from pipeline_support import command, documents, gpt2, make_texts, reference_documents, run, write_jsonl
+
+import tokenmill
+from tokenmill.cli import making
+
+
+def test_the_summary_says_what_was_made_and_its_line_of_python_reads_it(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [*make_texts(50), ""])
+    write_jsonl(tmp_path / "b.jsonl", make_texts(5, seed=1))
+    done = run("build", "a.jsonl", "val=b.jsonl", "-o", "it's out", "--tokenizer", gpt2(), cwd=tmp_path)
+    assert done.returncode == 0
+    tokens = sum(map(len, reference_documents(make_texts(50))))
+    assert ["train", "50", f"{tokens:,}", "-", "empty:", "1", "document"] in map(
+        str.split, done.stdout.splitlines()
+    )
+    assert "<|endoftext|> (id 50256)" in done.stdout
+    assert "gigatoken" in done.stdout
+    assert "tokens/s" in done.stderr
+    assert "\x1b" not in done.stderr
+    line = done.stdout[done.stdout.index("import tokenmill") :].strip()
+    subprocess.run(
+        [sys.executable, "-c", f"{line}; assert len(ds[0]) == ds.row_len"], cwd=tmp_path, check=True
+    )
+
+
+def test_a_terminal_gets_a_bar(tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", make_texts(50))
+    terminal, device = pty.openpty()
+    arguments = command("build", source, "-o", tmp_path / "out", "--tokenizer", gpt2())
+    with subprocess.Popen(
+        arguments, stderr=device, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}
+    ):
+        os.close(device)
+        shown = b""
+        with open(terminal, "rb", buffering=0) as screen, pytest.raises(OSError, match="Input/output"):
+            while True:
+                shown += screen.read(4096)
+    assert "━" in shown.decode()
+    assert "tokens/s" in shown.decode()
+
+
+def test_standard_input_json_and_convert(tmp_path):
+    lines = write_jsonl(tmp_path / "in.jsonl", make_texts(20)).read_text()
+    built = run("build", "-", "-o", tmp_path / "store", "--tokenizer", gpt2(), "--json", input=lines)
+    converted = run("convert", tmp_path / "store", "-o", tmp_path / "out", "--format", "megatron", "--json")
+    assert json.loads(built.stdout)["fingerprint"] == json.loads(converted.stdout)["fingerprint"]
+    assert documents(tmp_path / "out") == reference_documents(make_texts(20))
+
+
+def test_a_dry_run_shows_the_field_the_separator_and_the_first_tokens(tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", [{"content": "Hello world\x1b[2J"}, b"{"])
+    done = run("build", source, "--tokenizer", gpt2(), "--dry-run")
+    for expected in (
+        "in.jsonl",
+        "field content",
+        "(id 50256)",
+        "'Hello' ' world'",
+        "15496 995",
+        "line 2",
+        "Disk",
+    ):
+        assert expected in done.stdout
+    assert "\x1b" not in done.stdout
+
+
+def test_failures_exit_1_and_wrong_usage_2_without_a_traceback(tmp_path):
+    source = write_jsonl(tmp_path / "\x1b[31m[red].jsonl", ["a", b"{"])
+    (tmp_path / "file").touch()
+    for status, message, extra in [
+        (1, "line 2", ["-o", tmp_path / "out"]),
+        (1, "Not a directory", ["-o", tmp_path / "file/out"]),
+        (2, "needs --seq-len", ["-o", tmp_path / "out", "--format", "forager"]),
+        (2, "-o FOLDER", []),
+        (2, "No such option", ["--nonsense"]),
+    ]:
+        done = run("build", source, "--tokenizer", gpt2(), *extra)
+        assert (done.returncode, done.stdout) == (status, "")
+        assert message in done.stderr
+        assert "Traceback" not in done.stderr
+        assert "\x1b" not in done.stderr
+
+
+@pytest.mark.parametrize("name", ["build", "convert"])
+def test_every_option_is_a_keyword_with_the_same_default(name):
+    from tokenmill.pipeline.values import parse_count
+
+    options, keywords = (inspect.signature(getattr(home, name)).parameters for home in (making, tokenmill))
+    assert options.keys() - {"json"} == keywords.keys() - {"context_length", "eod_token"}
+    for keyword in options.keys() - {"json", "out"}:
+        default, expected = options[keyword].default, keywords[keyword].default
+        assert default == expected or parse_count(keyword, default) == expected
+
+
+def test_help_and_import_load_nothing_heavy():
+    code = (
+        "import sys, tokenmill.cli\n"
+        "tokenmill.cli.app(['build', '--help'], standalone_mode=False)\n"
+        "assert not {'numpy', 'pyarrow', 'tokenizers', 'fsspec'} & set(sys.modules)"
+    )
+    assert (
+        "--tokenizer"
+        in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    )
+
+
+def test_a_missing_extra_names_the_install_command(tmp_path, monkeypatch):
+    for module, extra, options in (
+        ("distributed", "dask", {"executor": "dask"}),
+        ("s3fs", "s3", {"out": "s3://b/x"}),
+    ):
+        monkeypatch.setitem(sys.modules, module, None)
+        with pytest.raises(tokenmill.TokenmillError, match=rf"tokenmill\[{extra}\]"):
+            tokenmill.build(iter(["a"]), tokenizer=gpt2(), **{"out": tmp_path} | options)
