@@ -123,10 +123,10 @@ def test_nothing_becomes_public_without_the_flag(hub, client, copy_of):
     hub.commit("me/open", {}, private=False)
     assert "--public" in client.run("push", dataset, "me/open", status=1).stderr
     assert hub.repositories["me/open"].files == {}
-    hub.commit(REPO, {}, private=True)
-    client.run("push", dataset, REPO, "--public")
+    hub.commit(REPO, older := {"older.bin": b"1234"}, private=True)
+    assert "older.bin was on the Hub already" in client.run("push", dataset, REPO, "--public").stderr
     assert not hub.repositories[REPO].private
-    assert data_on(hub) == {file.name: file.read_bytes() for file in dataset.glob("*.bin")}
+    assert data_on(hub) == older | {file.name: file.read_bytes() for file in dataset.glob("*.bin")}
 
 
 def test_refusals_come_before_any_request(hub, client, copy_of):

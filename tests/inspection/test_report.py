@@ -144,6 +144,7 @@ def test_best_fit_rows_show_their_fill(built, tmp_path):
     counts = re.search(r"How full the rows are (.*?) Commonest", page)[1].split()[1::3]
     assert sum(map(int, counts)) == manifest_of(built("forager-chat"))["splits"]["val"]["rows"]
     assert "of tokens trained" in page
+    assert "Each piece of a cut document" in words(report(built("raw-best-fit"), tmp_path))
 
 
 def test_a_large_dataset_is_sampled_and_says_so(tmp_path):

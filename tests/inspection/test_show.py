@@ -11,6 +11,7 @@ from inspection_support import (
     build,
     editing_manifest,
     make_foreign,
+    overwrite,
     run,
     texts,
 )
@@ -166,3 +167,9 @@ def test_step_refuses_other_data_and_bad_states(built, tmp_path):
     for content in ("{", "[]", "{}", "3"):
         state.write_text(content)
         assert run("show", built("native"), "--step", 0, "--state", state).status == 1
+
+
+def test_a_damaged_index_is_an_error(copy_of):
+    overwrite((dataset := copy_of("native")) / "train/shard_00000.docs", 0, np.int64(1 << 40).tobytes())
+    for command in (["show", dataset, 1], ["report", dataset, "-o", dataset / "report.html"]):
+        assert "is damaged. Run `tokenmill verify`" in run(*command).err

@@ -136,7 +136,9 @@ def _verify(subject: "Subject", source: str | None = None) -> list[str]:
     if verdict.faults:
         print(printable("\n".join(verdict.faults)))
         count = plural(len(verdict.faults), "fault")
-        raise TokenmillError(f"{subject.shown} has {count}. Copy or download it again, or rebuild it.")
+        raise TokenmillError(
+            f"{subject.shown} has {count}. Copy or download any damaged file again, or rebuild it."
+        )
     return verdict.notes
 
 
@@ -191,10 +193,12 @@ def push(
     from tokenmill.inspection.subject import find_subject
 
     subject = find_subject(dataset, None, tokenizer, source_dtype, source_eod)
-    pushing.check_push(subject, repo_id)
+    pushing.check_push(subject, dataset, repo_id)
     _verify(subject)
     pushed = pushing.push(subject, repo_id, public=public, say=lambda text: print(text, file=sys.stderr))
     if pushed.kept_card:
         _warn("The README on the Hub is not one that tokenmill wrote, so it stays as it is.")
+    for name in pushed.strays:
+        _warn(f"{name} was on the Hub already, and a reader may take it for part of this dataset.")
     print(printable(f"Pushed to {pushed.url} ({'public' if public else 'private'})"))
     print(printable(f"Open it as hf://datasets/{pushed.repo_id}"))

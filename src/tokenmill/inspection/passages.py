@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tokenmill.errors import printable
+from tokenmill.errors import TokenmillError, printable
 from tokenmill.store.columns import read_bounds
 from tokenmill.store.split import OpenedSplit
 
@@ -76,6 +76,10 @@ def _separated_documents(split: OpenedSplit, start: int, stop: int) -> tuple[lis
 def read_passage(split: OpenedSplit, title: str, start: int, stop: int, limit: int) -> Passage:
     """At most `limit` tokens of it are read."""
     data, end = split.data, min(stop, start + limit)
+    if not 0 <= start <= stop <= len(data.tokens):
+        raise TokenmillError(
+            f"The index of the split {split.name!r} is damaged. Run `tokenmill verify` on it."
+        )
     padding = data.row_len - (stop - start) if data.row_len else 0
     if start == end:
         return Passage(title, 0, padding, [])

@@ -21,6 +21,7 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.inspection.card import REPOSITORY
 from tokenmill.inspection.subject import Subject
+from tokenmill.inspection.verifying import strays
 from tokenmill.storage.remote import RETRY_PAUSES
 from tokenmill.store.manifest import CARD, INCOMPLETE, MANIFEST, Manifest, read_manifest
 
@@ -35,6 +36,7 @@ class Pushed:
     url: str
     repo_id: str
     kept_card: bool  # the Hub had a README that someone wrote
+    strays: list[str]  # files on the Hub that look like part of the dataset, and are not
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class _Remote:
     unfinished: list[str] | None  # the files that an interrupted push may have left
 
 
-def check_push(subject: Subject, repo_id: str) -> None:
+def check_push(subject: Subject, path: str, repo_id: str) -> None:
     """The refusals that need not wait for the dataset to be verified."""
     try:
         validate_repo_id(repo_id)
@@ -57,8 +59,8 @@ def check_push(subject: Subject, repo_id: str) -> None:
         ) from None
     if storage.is_remote(subject.stored.folder):
         raise UsageError(f"{subject.shown} is not on this machine. Copy it here, and push the copy.")
-    if subject.manifest and subject.stored.files.keys() != subject.manifest.splits.keys():
-        raise UsageError(f"A dataset is pushed whole. Give its folder, {subject.shown}.")
+    if storage.resolve(path) != subject.stored.folder:
+        raise UsageError("A dataset is pushed whole. Give the folder that holds it, and no other data.")
     if get_token() is None:
         raise TokenmillError("Pushing needs a token with write access. Run `hf auth login`, or set HF_TOKEN.")
 
@@ -123,7 +125,9 @@ def _push(api: HfApi, subject: Subject, repo_id: str, public: bool, say: Callabl
         raise TokenmillError(f"{repo_id} did not take {lost[0]}. Does its .gitignore exclude that file?")
     if public and not was_public:
         api.update_repo_settings(repo_id, repo_type="dataset", private=False)
-    return Pushed(url.url, repo_id, kept_card=card is None and remote.card is not None)
+    return Pushed(
+        url.url, repo_id, kept_card=card is None and remote.card is not None, strays=strays(arrived, sizes)
+    )
 
 
 def _commit(api: HfApi, repo_id: str, operations: Sequence[Operation], message: str) -> None:

@@ -106,6 +106,7 @@ def _split_section(subject: Subject, split: OpenedSplit, vocabulary: Vocabulary 
         "statistics": statistics,
         "figures": figures,
         "lengths": _length_bars(lengths) if len(lengths) else [],
+        "counts_pieces": data.row_ends is not None and stated and stated.cut_documents,
         "lengths_from_separators": data.ends is None,
         "fills": _fill_bars(statistics.row_fills, data.row_len)
         if len(statistics.row_fills) and data.row_len

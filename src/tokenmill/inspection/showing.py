@@ -78,10 +78,6 @@ def passage_at(split: OpenedSplit, index: int, limit: int) -> Passage:
         start, stop = read_bounds(ends, index, index + 1).tolist()
     else:
         raise _no_such(split, unit, index, len(ends))
-    if not 0 <= start <= stop <= len(split.data.tokens):
-        raise TokenmillError(
-            f"The index of {split.name!r} is damaged at {unit} {index}. Run `tokenmill verify`."
-        )
     return read_passage(split, f"{split.name} {unit} {index}", start, stop, limit)
 
 

@@ -24,7 +24,8 @@ from tokenmill.tokenizer import Tokenizer, open_encoder
 
 T = TypeVar("T")
 
-_DOCUMENTS, _FILES, _PLACES_IN_A_FILE = 256, 16, 4
+_DOCUMENTS, _FILES = 1024, 16
+_DOCUMENTS_OF_A_FILE, _PLACES_IN_A_FILE = 256, 4
 _UNIT_BYTES = 1 << 20
 _NAMED = 5
 # A document that one of these rules dropped is never sampled, or is in the dataset all the same.
@@ -72,7 +73,11 @@ class _Build:
 def check_against_source(subject: Subject, folder: str, verdict: Verdict, progress: Progress) -> None:
     build = _Build(storage.resolve(folder), find_tokenizer(subject), subject.manifest)
     files = _spread(_source_files(subject, build), _FILES)
-    wanted = [item for file in files for item in _sample(file, _DOCUMENTS // len(files), build)]
+    wanted = [
+        item
+        for file in files
+        for item in _sample(file, min(_DOCUMENTS // len(files), _DOCUMENTS_OF_A_FILE), build)
+    ]
     if not wanted:
         raise TokenmillError(f"{storage.redact(folder)} holds no document to compare the dataset with.")
     splits = list(subject.open_all())

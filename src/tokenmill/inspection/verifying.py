@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -82,6 +82,16 @@ def _file_fault(folder: str, entry: FileEntry, size: int | None, advance: Advanc
     return None
 
 
+def strays(present: Iterable[str], listed: Collection[str]) -> list[str]:
+    """Files that are not listed, and have the folder and suffix of one that is."""
+
+    def kind(name: str) -> tuple[str, str]:
+        return posixpath.dirname(name), posixpath.splitext(name)[1]
+
+    kinds = set(map(kind, listed))
+    return [name for name in present if name not in listed and kind(name) in kinds]
+
+
 def _check_files(subject: Subject, verdict: Verdict, progress: Progress) -> set[str]:
     """Returns the splits that have a damaged file."""
     stored = subject.stored
@@ -104,15 +114,9 @@ def _check_files(subject: Subject, verdict: Verdict, progress: Progress) -> set[
     )
     if any(sizes and sizes.keys().isdisjoint(present) for sizes in stored.files.values()):
         verdict.warnings.append("A whole split is missing. If you downloaded one only, name it with --split.")
-
-    def kind(name: str) -> tuple[str, str]:
-        return posixpath.dirname(name), posixpath.splitext(name)[1]
-
-    kinds, listed = {kind(entry.path) for entry in entries}, {entry.path for entry in stored.manifest.files}
     verdict.warnings += [
         f"{name} is not part of the dataset, but a trainer that reads the whole folder may take it in."
-        for name in present
-        if name not in listed and kind(name) in kinds
+        for name in strays(present, {entry.path for entry in stored.manifest.files})
     ]
     return {entry.split for entry, fault in zip(entries, faults, strict=True) if fault}
 
