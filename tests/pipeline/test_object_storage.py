@@ -112,8 +112,8 @@ def test_a_live_writer_is_refused_and_a_dead_one_is_not(s3, corpus):
 @pytest.mark.usefixtures("small_inputs")
 def test_a_budget_fetches_little_more_than_it_uses(tmp_path, s3):
     (tmp_path / "in").mkdir()
-    for number in range(8):
-        table = pa.table({"text": make_texts(2000, number), "other": [os.urandom(400) for _ in range(2000)]})
+    for number in range(5):
+        table = pa.table({"text": make_texts(2000, number), "other": [os.urandom(1000) for _ in range(2000)]})
         pq.write_table(table, tmp_path / f"in/{number}.parquet", row_group_size=100)
     url = s3.upload(tmp_path / "in", "in")
     inputs = {"train": f"{url}/*.parquet", "val": iter(["a"])}

@@ -39,7 +39,12 @@ def build(
     combined: shared.Combined = False,
     compression: shared.Compression = None,
     text_field: Annotated[
-        _Text, option(INPUT, "The field with the text; a.b for a nested one. Default: text.", metavar="FIELD")
+        _Text,
+        option(
+            INPUT,
+            "The field with the text: a.b if nested, a,b if files differ. Default: text.",
+            metavar="FIELD",
+        ),
     ] = None,
     input_format: Annotated[
         _Text,

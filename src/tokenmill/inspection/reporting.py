@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from tokenmill import __version__, storage
+from tokenmill._version import __version__, storage
 from tokenmill.errors import UsageError, printable
 from tokenmill.inspection import wording
 from tokenmill.inspection.mistakes import likely_separator

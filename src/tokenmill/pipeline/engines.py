@@ -70,13 +70,14 @@ def _run(runner: Runner, folder: str, plan: BuildPlan, encoding: Encoding) -> Se
     job = Job(encoding, folder, threads, rejects.limit)
     selection = Selection(job, plan.inputs, plan.options.max_tokens, rejects)
     sizes = [source.size for source in plan.inputs.sources]
-    budget = plan.options.max_tokens
+    most_tokens = plan.options.total_budget(encoding.splits)
     progress.current.get().begin(
-        "Tokenizing",
-        None if None in sizes else sum(filter(None, sizes)),
-        sum(budget.values()) if isinstance(budget, dict) else budget,
+        "Tokenizing", None if None in sizes else sum(filter(None, sizes)), most_tokens
     )
-    if resumed := feed(runner, job, sources.cut(plan.inputs, encoding.read), selection):
+    unit_bytes = sources.default_unit_bytes(plan.inputs, most_tokens)
+    if resumed := feed(
+        runner, job, sources.cut(plan.inputs, encoding.read, unit_bytes, selection.wants), selection
+    ):
         log.info("Reused %s tokenized units of the earlier run.", f"{resumed:,}")
     return selection
 

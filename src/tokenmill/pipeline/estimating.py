@@ -78,11 +78,9 @@ def _project(plan: BuildPlan, sample: _Sample) -> dict[str, int] | None:
     sizes = [source.size for source in plan.inputs.sources]
     if None in sizes or not sample.stored_bytes:
         return None
-    scale, budget = sum(filter(None, sizes)) / sample.stored_bytes, plan.options.max_tokens
-    if budget is not None and (isinstance(budget, int) or len(budget) == len(plan.encoding.splits)):
-        scale = min(
-            scale, (budget if isinstance(budget, int) else sum(budget.values())) / max(sample.tokens, 1)
-        )
+    scale = sum(filter(None, sizes)) / sample.stored_bytes
+    if budget := plan.options.total_budget(plan.encoding.splits):
+        scale = min(scale, budget / max(sample.tokens, 1))
     layout, tokens, documents = plan.layout, round(sample.tokens * scale), round(sample.documents * scale)
     width = choose_dtype(layout, plan.encoding.tokenizer.vocab_size).itemsize + (
         sample.has_mask and layout.spec.holds_mask

@@ -56,6 +56,12 @@ class BuildOptions:
             options["chat_template"] = os.path.basename(self.chat_template)
         return options
 
+    def total_budget(self, splits: tuple[str, ...]) -> int | None:
+        """About where the build ends: splits after the first are taken to be small."""
+        if isinstance(self.max_tokens, dict):
+            return sum(self.max_tokens.values()) if splits[0] in self.max_tokens else None
+        return self.max_tokens
+
     def split_names(self, given: tuple[str, ...]) -> tuple[str, ...]:
         """The splits of the result, from those of the inputs."""
         if self.split_ratios is not None and len(given) > 1:

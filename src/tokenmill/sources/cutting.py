@@ -1,7 +1,7 @@
 """Cutting the inputs into tasks, by their content alone."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _MIN_UNIT_BYTES, _MAX_UNIT_BYTES, _MAX_UNITS = 16 << 20, 512 << 20, 4000
 _MAX_CARRIED_BYTES = 24 << 20
+_BYTES_A_TOKEN = 4
 # Opening a file takes as long as reading this much of one.
 _LOCAL_FILE_BYTES, _REMOTE_FILE_BYTES = 8 << 10, 256 << 10
 
@@ -73,20 +74,32 @@ def _weight(source: Source) -> int:
     return max(opening, expansion * (source.size or 0))
 
 
-def default_unit_bytes(inputs: Inputs) -> int:
+def default_unit_bytes(inputs: Inputs, most_tokens: int | None = None) -> int:
     """A unit becomes a file, so units grow with the input to keep their number in the thousands."""
     total, size = sum(map(_weight, inputs.sources)), _MIN_UNIT_BYTES
+    if most_tokens is not None:
+        total = min(total, most_tokens * _BYTES_A_TOKEN)
     while size < _MAX_UNIT_BYTES and total > size * _MAX_UNITS:
         size *= 2
     return size
 
 
-def cut(inputs: Inputs, options: ReadOptions, unit_bytes: int | None = None) -> Iterator[Task]:
-    """The tasks, in input order. A file is opened only when its turn comes, and small ones not at all."""
+def cut(
+    inputs: Inputs,
+    options: ReadOptions,
+    unit_bytes: int | None = None,
+    wanted: Callable[[str], bool] = lambda split: True,
+) -> Iterator[Task]:
+    """The tasks, in input order. A file is opened only when its turn comes, and small ones not at all.
+
+    Files of a split that is no longer `wanted` are passed over.
+    """
     size = unit_bytes or default_unit_bytes(inputs)
     expected = expected_field(inputs, options)
     for indices in _group(inputs.sources, size):
         files = tuple(inputs.sources[index] for index in indices)
+        if not wanted(files[0].split):
+            continue
         whole = Files(files, expected, inputs.feeds.get(indices[0]))
         identity = digest(files[0].split, [(file.name, file.size, file.stamp) for file in files])
         for place, stored, is_stream, piece in _pieces(whole, options, size):

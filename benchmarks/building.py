@@ -1,0 +1,140 @@
+"""`tokenmill build` against its peers."""
+
+import itertools
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks import harness
+from benchmarks.harness import hash_ids, in_turn, peer, require_same_ids, store_ids, tokenmill
+from tokenmill import tokenizer as tokenizers
+
+_SLICE_LINES = 10_000
+# A build that prints its seconds from the end of a given unit on, and the share of the input after that.
+_ONCE_STARTED = """
+import sys, time, tokenmill
+from tokenmill.pipeline import progress
+
+class Clock(progress.Progress):
+    marks = []
+    def begin(self, stage, *totals): self.stage = stage
+    def advance(self, size, tokens, resumed):
+        if self.stage == "Tokenizing": self.marks.append((time.perf_counter(), size))
+
+progress.current.set(Clock())
+tokenmill.build(sys.argv[1], sys.argv[2], tokenizer=sys.argv[3], force=True)
+times, sizes = zip(*Clock.marks)
+print(time.perf_counter() - times[int(sys.argv[4])], sum(sizes[int(sys.argv[4]) + 1 :]) / sum(sizes))
+"""
+
+
+def _facts(name: str) -> tuple[str, int]:
+    """The path of the tokenizer.json, and the separator."""
+    tokenizer = tokenizers.load(name)
+    return tokenizer.path, tokenizers.choose_eod(tokenizer, "auto")
+
+
+def _build(inputs: list[Path], tokenizer: str):
+    return lambda out: tokenmill("build", *inputs, "-o", out, "--tokenizer", tokenizer)
+
+
+def against_the_script(inputs: list[Path], tokenizer: str, scratch: Path, repeats: int) -> dict:
+    file, eod = _facts(tokenizer)
+    commands = {
+        "tokenmill": _build(inputs, tokenizer),
+        "script": lambda out: peer("gigatoken_script.py", file, eod, out / "ids.bin", *inputs),
+    }
+    in_turn({"tokenmill": commands["tokenmill"]}, scratch, 1)  # the first build is reported apart
+    timings = in_turn(commands, scratch, repeats)
+    require_same_ids(
+        "the gigatoken script", hash_ids([scratch / "script/ids.bin"]), store_ids(scratch / "tokenmill")
+    )
+    return timings | {"speed_ratio": round(timings["script"].seconds / timings["tokenmill"].seconds, 2)}
+
+
+def against_slow_peers(corpus: Path, tokenizer: str, scratch: Path, repeats: int) -> dict:
+    """They get a slice, and are compared by rate. Their start-up is taken off first; ours is not."""
+    (file, eod), sizes = _facts(tokenizer), {}
+    eod_text = tokenizers.token_text(tokenizers.load(tokenizer), eod)
+    commands = {"tokenmill": _build([corpus], tokenizer)}
+    for label, count in (("", _SLICE_LINES), (" start-up", 10)):
+        (folder := scratch / f"first-{count}").mkdir(exist_ok=True)
+        with corpus.open("rb") as lines:
+            sizes[label] = (folder / "slice.jsonl").write_bytes(b"".join(itertools.islice(lines, count)))
+        commands[f"datatrove{label}"] = lambda out, folder=folder: peer(
+            "datatrove_script.py", file, eod_text, out, folder
+        )
+        commands[f"forager{label}"] = lambda out, folder=folder: peer(
+            "forager_script.py", Path(file).parent, eod, out, folder / "slice.jsonl"
+        )
+    timings = in_turn(commands, scratch, repeats)
+    rates = {"tokenmill": corpus.stat().st_size / 1e6 / timings["tokenmill"].seconds}
+    for name, pattern in (("datatrove", "*.ds"), ("forager", "tokenized-samples/*.bin")):
+        theirs = hash_ids((scratch / name).glob(pattern))
+        require_same_ids(name, theirs, store_ids(scratch / "tokenmill", theirs[0]))
+        rates[name] = sizes[""] / 1e6 / (timings[name].seconds - timings[f"{name} start-up"].seconds)
+    return timings | {
+        "slice_mb": round(sizes[""] / 1e6),
+        "mb_per_second": {name: round(rate, 2) for name, rate in rates.items()},
+        "speed_ratio": {
+            name: round(rates["tokenmill"] / rates[name], 1) for name in ("datatrove", "forager")
+        },
+    }
+
+
+def bundled_names(corpus: Path, tokenizer: str, scratch: Path, repeats: int) -> dict:
+    commands = {"own file": _build([corpus], tokenizer)}
+    commands |= {name: _build([corpus], name) for name in ("qwen3", "cl100k_base", "gemma4")}
+    in_turn(commands, scratch, 1)
+    timings = in_turn(commands, scratch, repeats)
+    require_same_ids("the bundled qwen3", store_ids(scratch / "qwen3"), store_ids(scratch / "own file"))
+    ratios = {
+        name: round(timing.seconds / timings["own file"].seconds, 2) for name, timing in timings.items()
+    }
+    return timings | {"time_ratio": ratios}
+
+
+def first_builds(corpus: Path, names: list[str], scratch: Path) -> dict:
+    """With an empty cache, then again."""
+    results = {}
+    for number, name in enumerate(names):
+        cache = {"TOKENMILL_CACHE": str(scratch / f"cache-{number}")}
+        outs = [scratch / f"{number}-{run}" for run in ("first", "later")]
+        first, later = (harness.time_process(_build([corpus], name)(out), cache) for out in outs)
+        results[Path(name).name + ("" if tokenizers.load(name).bundled else " (own file)")] = {
+            "first": first,
+            "later": later,
+        }
+    return results
+
+
+def against_the_engine(corpus: Path, tokenizer: str, scratch: Path, repeats: int) -> dict:
+    def output(*command) -> list:
+        return json.loads(
+            "[" + subprocess.check_output(list(map(str, command)), text=True).replace(" ", ",") + "]"
+        )
+
+    megabytes, engine, ours = corpus.stat().st_size / 1e6, [], []
+    for _ in range(repeats):
+        engine += output(*peer("engine_in_memory.py", _facts(tokenizer)[0], corpus))
+        # The units that begin together end together, so the clock starts after the last of them.
+        seconds, share = output(sys.executable, "-c", _ONCE_STARTED, corpus, scratch / "out", tokenizer, 2)
+        ours.append(seconds / share)
+    rates = {
+        "engine": megabytes / statistics.median(engine),
+        "tokenmill": megabytes / statistics.median(ours),
+    }
+    return {
+        "mb_per_second": {name: round(rate) for name, rate in rates.items()},
+        "share": round(rates["tokenmill"] / rates["engine"], 2),
+    }
+
+
+def start_up(scratch: Path) -> dict:
+    commands = {
+        "help": lambda _: tokenmill("--help"),
+        "import": lambda _: [sys.executable, "-c", "import tokenmill"],
+    }
+    return in_turn(commands, scratch, 9)

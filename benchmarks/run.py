@@ -1,0 +1,66 @@
+"""Run the benchmarks, and merge their figures into benchmarks/results.json.
+
+python -m benchmarks.run [SUITE...] [--corpus FOLDER] [--qwen3 TOKENIZER] [--gemma3 TOKENIZER]
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+from benchmarks import building, chat, exporting, loading, scaling
+from benchmarks.corpus import make_corpus
+
+RESULTS = Path(__file__).with_name("results.json")
+
+
+def suites(folder: Path, qwen3: str, gemma3: str, repeats: int) -> dict:
+    """Each takes a scratch folder."""
+    corpus, parquet = folder / "corpus.jsonl", sorted(folder.glob("parquet/*.parquet"))
+    return {
+        "jsonl": lambda at: building.against_the_script([corpus], qwen3, at, repeats),
+        "zstd": lambda at: building.against_the_script([folder / "corpus.jsonl.zst"], qwen3, at, repeats),
+        "parquet": lambda at: building.against_the_script(parquet, qwen3, at, repeats),
+        "gemma3": lambda at: building.against_the_script([corpus], gemma3, at, repeats),
+        "slow-peers": lambda at: building.against_slow_peers(corpus, qwen3, at, 1),
+        "bundled": lambda at: building.bundled_names(corpus, qwen3, at, repeats),
+        "first-build": lambda at: building.first_builds(corpus, [qwen3, "qwen3", "gemma4"], at),
+        "engine": lambda at: building.against_the_engine(corpus, qwen3, at, repeats),
+        "start-up": building.start_up,
+        "convert": lambda at: exporting.conversions(corpus, qwen3, at, repeats),
+        "formats": lambda at: exporting.whole_builds(corpus, qwen3, at, repeats),
+        "packing": lambda at: exporting.packing(corpus, qwen3, at),
+        "chat": lambda at: chat.run(corpus, qwen3, at, 1),
+        "loading": lambda at: loading.run(corpus, qwen3, at, repeats),
+        "shapes": lambda at: scaling.awkward_shapes(corpus, qwen3, at),
+        "ten-times": lambda at: scaling.ten_times(corpus, qwen3, at),
+        "many-units": lambda at: scaling.many_units(qwen3, at),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help="default: all")
+    parser.add_argument(
+        "--corpus", type=Path, default=Path("build/corpus"), help="made there if it is missing"
+    )
+    parser.add_argument("--qwen3", default="Qwen/Qwen3-1.7B")
+    parser.add_argument("--gemma3", default="google/gemma-3-1b-it")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    arguments = parser.parse_args()
+    if not (arguments.corpus / "corpus.jsonl").exists():
+        make_corpus(arguments.corpus)
+    known = suites(arguments.corpus, arguments.qwen3, arguments.gemma3, arguments.repeats)
+    if unknown := set(arguments.suites) - set(known):
+        parser.error(f"no suite {', '.join(unknown)}; there are {', '.join(known)}")
+    for name in arguments.suites or known:
+        with tempfile.TemporaryDirectory(dir=arguments.corpus) as scratch:
+            figures = json.loads(json.dumps(known[name](Path(scratch)), default=vars))
+        print(name, json.dumps(figures), flush=True)
+        results = json.loads(arguments.results.read_text()) if arguments.results.exists() else {}
+        arguments.results.write_text(json.dumps(results | {name: figures}, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""Memory and overhead at ten times the corpus, the driver at 100,000 units, and awkward shapes of input."""
+
+import json
+import string
+import sys
+from pathlib import Path
+
+from benchmarks.harness import PEERS, in_turn, require_same_ids, store_ids, time_process, tokenmill
+
+_TIMES = 10
+
+
+def enlarge(corpus: Path, folder: Path) -> Path:
+    """Each copy has its letters rotated by another step, so that no word of it is in a tokenizer's cache."""
+    folder.mkdir(exist_ok=True)
+    lower, upper = string.ascii_lowercase, string.ascii_uppercase
+    for step in range(_TIMES):
+        rotated = lower[step:] + lower[:step] + upper[step:] + upper[:step]
+        table = bytes.maketrans((lower + upper).encode(), rotated.encode())
+        with corpus.open("rb") as lines, (folder / f"{step}.jsonl").open("w") as copy:
+            for line in lines:
+                text = json.loads(line)["text"].encode().translate(table).decode()
+                copy.write(json.dumps({"text": text}, ensure_ascii=False) + "\n")
+    return folder
+
+
+def ten_times(corpus: Path, tokenizer: str, scratch: Path) -> dict:
+    large = enlarge(corpus, scratch / "large")
+
+    def build(source: Path, *extra: str):
+        return lambda out: tokenmill("build", source, "-o", out, "--tokenizer", tokenizer, *extra)
+
+    timings = in_turn(
+        {"once": build(corpus), "local": build(large), "dask": build(large, "--executor", "dask")}, scratch, 1
+    )
+    ids = store_ids(scratch / "local")
+    require_same_ids("Dask", store_ids(scratch / "dask"), ids)
+    return timings | {
+        "tokens": ids[0],
+        "memory_ratio": round(timings["local"].peak_mb / timings["once"].peak_mb, 2),
+        "dask_time_ratio": round(timings["dask"].seconds / timings["local"].seconds, 2),
+    }
+
+
+def many_units(tokenizer: str, scratch: Path) -> dict:
+    report = scratch / "driver.json"
+    time_process([sys.executable, PEERS.parent / "many_units.py", tokenizer, scratch / "out", report])
+    return json.loads(report.read_text())
+
+
+def awkward_shapes(corpus: Path, tokenizer: str, scratch: Path) -> dict:
+    """Each at a quarter of its size and at the whole, to show how time and memory grow."""
+
+    def one_document(folder: Path, share: int) -> None:
+        with corpus.open("rb") as file:
+            text = "".join(json.loads(line)["text"] for line in file.readlines(27_000_000 * share))
+        (folder / "a.jsonl").write_text(json.dumps({"text": text}, ensure_ascii=False))
+
+    def one_word_documents(folder: Path, share: int) -> None:
+        (folder / "a.jsonl").write_text("".join(f'{{"text": "w{n}"}}\n' for n in range(1_000_000 * share)))
+
+    def small_files(folder: Path, share: int) -> None:
+        for number in range(25_000 * share):
+            (folder / f"{number}.txt").write_text(f"This is file number {number}.")
+
+    def one_character(folder: Path, share: int) -> None:
+        lines = [json.dumps({"text": character * 1_000_000 * share}) + "\n" for character in "a 1"]
+        (folder / "a.jsonl").write_text("".join(lines))
+
+    commands = {}
+    for write in (one_document, one_word_documents, small_files, one_character):
+        for share in (1, 4):
+            (folder := scratch / f"in-{write.__name__}-{share}").mkdir()
+            write(folder, share)
+            commands[f"{write.__name__} x{share}"] = lambda out, folder=folder: tokenmill(
+                "build", folder, "-o", out, "--tokenizer", tokenizer
+            )
+    return in_turn(commands, scratch, 1)
