@@ -22,6 +22,7 @@ benchmark: $(VENV)/.developing
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 # torch goes first and alone, so that no other package chooses a different build of it.

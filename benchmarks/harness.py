@@ -17,11 +17,28 @@ PEERS = Path(__file__).parent / "peers"
 
 # A child's peak memory starts at its parent's, so a bare interpreter stands between it and us.
 _LAUNCHER = """
-import json, os, sys, time
+import contextlib, glob, json, os, sys, threading, time
 start = time.perf_counter()
 pid = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)])
+peaks = {}
+
+def look_below(parent):
+    for path in glob.glob(f"/proc/{parent}/task/*/children"):
+        for child in open(path).read().split():
+            if open(f"/proc/{child}/cmdline").read() != open(f"/proc/{parent}/cmdline").read():
+                peaks[child] = int(open(f"/proc/{child}/status").read().split("VmHWM:")[1].split()[0])
+            look_below(child)
+
+def watch():
+    while True:
+        time.sleep(0.25)
+        with contextlib.suppress(OSError, IndexError):
+            look_below(pid)
+
+threading.Thread(target=watch, daemon=True).start()
 _, status, usage = os.wait4(pid, 0)
-print(json.dumps([status, time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss]))
+seconds, cpu_seconds = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+print(json.dumps([status, seconds, cpu_seconds, usage.ru_maxrss + sum(peaks.values())]))
 """
 
 Command = Sequence[str | Path | int]
@@ -31,7 +48,7 @@ Command = Sequence[str | Path | int]
 class Timing:
     seconds: float
     cpu_seconds: float
-    peak_mb: float  # of the largest process
+    peak_mb: float  # of the largest process, plus the peak of each child that it started
 
 
 def tokenmill(*arguments: str | Path | int) -> Command:
@@ -49,7 +66,7 @@ def time_process(command: Command, environment: Mapping[str, str] | None = None)
     status, seconds, cpu_seconds, peak = json.loads(done.stdout or "[1, 0, 0, 0]")
     if status:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-4000:]}")
-    return Timing(seconds, cpu_seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
+    return Timing(seconds, cpu_seconds, peak * 1024 / 1e6)
 
 
 def in_turn(

@@ -4,10 +4,12 @@ python -m benchmarks.run [SUITE...] [--corpus FOLDER] [--qwen3 TOKENIZER] [--gem
 """
 
 import argparse
+import compileall
 import json
 import tempfile
 from pathlib import Path
 
+import tokenmill
 from benchmarks import building, chat, exporting, loading, scaling
 from benchmarks.corpus import make_corpus
 
@@ -49,6 +51,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
+    # As pip does on installing; a checkout may have been told not to keep bytecode.
+    compileall.compile_dir(Path(tokenmill.__file__).parent, quiet=1)
     if not (arguments.corpus / "corpus.jsonl").exists():
         make_corpus(arguments.corpus)
     known = suites(arguments.corpus, arguments.qwen3, arguments.gemma3, arguments.repeats)

@@ -28,5 +28,6 @@ for name, (dataset, stored) in first_rows.items():
     np.testing.assert_array_equal(dataset[0], stored)
     batch = next(iter(tokenmill.Loader(dataset, batch_size=4)))
     print(
-        f"{name}: {len(dataset)} rows of {dataset.row_len}; a batch is {batch['input_ids'].shape}; {dataset[0][:6]}…"
+        f"{name}: {len(dataset)} rows of {dataset.row_len}; a batch is {batch['input_ids'].shape}; "
+        f"{dataset[0][:6]}…"
     )

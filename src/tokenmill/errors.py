@@ -19,7 +19,8 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise TokenmillError(
-            f"{purpose} needs the '{extra}' extra ({error}). Install it with: pip install 'tokenmill[{extra}]'"
+            f"{purpose} needs the '{extra}' extra ({error}). Install it with: pip install "
+            f"'tokenmill[{extra}]'"
         ) from None
 
 

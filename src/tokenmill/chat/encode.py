@@ -13,6 +13,7 @@ from tokenmill.chat.options import ChatOptions, Renderers
 from tokenmill.chat.placement import Int64s, Vocabulary, fill_mask, place_spans
 from tokenmill.chat.records import BadRecordError, parse_record
 from tokenmill.chat.render import Rendered
+from tokenmill.sources.batches import join_texts
 from tokenmill.tokenizer import Encoder, Tokenizer, token_bytes
 from tokenmill.tokenizer.cache import per_process
 
@@ -56,7 +57,7 @@ def encode_records(
     control = renderers.default.control
     documents, rejects = _render_all(records, renderers, special_tokens)
     rendered = [document.rendered for document in documents]
-    texts = pa.array([item.text for item in rendered], pa.large_string())
+    texts = join_texts([item.text.encode() for item in rendered])
     encoded = encoder.encode(texts)
 
     span_counts = np.array([len(item.spans) for item in rendered], np.int64)

@@ -1,13 +1,14 @@
 """The `tokenmill` command: arguments and display only. All else is imported when a command runs."""
 
-import os
 import sys
 from typing import Annotated
 
 import typer
 
 from tokenmill._version import __version__
-from tokenmill.cli import inspecting, making
+from tokenmill.cli.inspecting import info, push, report, show, verify
+from tokenmill.cli.making import build, convert
+from tokenmill.cli.process import tune_process
 from tokenmill.errors import TokenmillError, UsageError, printable
 
 app = typer.Typer(
@@ -16,9 +17,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (making.build, making.convert):
+for command in (build, convert):
     app.command(no_args_is_help=True, rich_help_panel="Make a dataset")(command)
-for command in (inspecting.info, inspecting.show, inspecting.verify, inspecting.report, inspecting.push):
+for command in (info, show, verify, report, push):
     app.command(no_args_is_help=True, rich_help_panel="Inspect and publish it")(command)
 
 
@@ -43,8 +44,7 @@ def _tokenmill(
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # a dataset's text must not crash a terminal that cannot show it
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # Nothing here multiplies matrices, and a pool of BLAS threads takes time to start.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    tune_process()
     try:
         app(prog_name="tokenmill")
     except (TokenmillError, OSError) as error:

@@ -14,6 +14,7 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError
 from tokenmill.formats.naming import group_by_split
 from tokenmill.formats.probing import damaged, parse_dtype, settle_dtype
+from tokenmill.formats.riegeli import PlainRecords
 from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
 from tokenmill.storage.copies import local_copy
 from tokenmill.storage.maps import open_file_budget
@@ -110,9 +111,18 @@ class _Records(Column):
         distinct, places = np.unique(rows, return_inverse=True)
         return gather_pieces(self._rows(distinct.tolist()), places * self.width + offsets, lengths)
 
+    @functools.cached_property
+    def _plain(self) -> PlainRecords | None:
+        if storage.is_remote(self.path) or not self.rows:
+            return None
+        records = PlainRecords(self.path, self.width * self.dtype.itemsize)
+        return None if records.read(np.array([0, self.rows - 1])) is None else records
+
     def windows(self, starts: Ints, width: int) -> Array:
         if width != self.width or (starts % width).any():
             return super().windows(starts, width)
+        if self._plain and (records := self._plain.read(starts // width)) is not None:
+            return records.view(self.dtype)
         return self._rows((starts // width).tolist()).reshape(-1, width)
 
 

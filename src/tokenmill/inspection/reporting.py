@@ -9,7 +9,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from tokenmill._version import __version__, storage
+from tokenmill import storage
+from tokenmill._version import __version__
 from tokenmill.errors import UsageError, printable
 from tokenmill.inspection import wording
 from tokenmill.inspection.mistakes import likely_separator

@@ -12,6 +12,7 @@ import xxhash
 from tokenmill import tokenizer as tokenizers
 from tokenmill.pipeline.ledger import EMPTY, KEPT, LEDGER, NOTHING_TO_TRAIN, REJECTED
 from tokenmill.sources import Batch, ReadOptions, Reject
+from tokenmill.sources.batches import join_texts, offsets_of, text_array
 from tokenmill.store.columns import Array, Ints, gather_pieces
 from tokenmill.store.split import CONVERSATION, ORIGIN
 from tokenmill.tokenizer import Encoder, Tokenizer
@@ -79,7 +80,7 @@ def encode_batch(batch: Batch, split: str, encoding: Encoding, threads: int) -> 
     lines["repaired_surrogates"][batch.repaired] = 1
     encode = _encode_texts if batch.records is None else _encode_conversations
     at, texts, tokens, mask, refused = encode(batch, lines, encoding, threads)
-    lines["text_bytes"][at] = pc.binary_length(texts).to_numpy()
+    lines["text_bytes"][at] = np.diff(offsets_of(texts))
     if encoding.dedup or encoding.ratios:
         lines["hash"][at] = hashes = _hash_texts(texts, encoding.split_seed)
     if encoding.ratios:
@@ -102,8 +103,10 @@ _Encoded = tuple[Ints, Any, Array, Array | None, list[Reject]]
 
 
 def _encode_texts(batch: Batch, lines: Array, encoding: Encoding, threads: int) -> _Encoded:
-    at = np.flatnonzero(pc.binary_length(batch.texts).to_numpy())
-    texts = batch.texts if len(at) == len(lines) else pc.take(batch.texts, at)
+    assert batch.texts is not None
+    offsets = offsets_of(batch.texts)
+    at = np.flatnonzero(np.diff(offsets))
+    texts = text_array(batch.texts.buffers()[2], np.append(offsets[at], offsets[-1]))
     encoded = encoding.encoder(threads).encode(texts)
     lengths = np.diff(encoded.offsets)
     lines["fate"][at[lengths > 0]] = KEPT
@@ -126,11 +129,10 @@ def _wrap(ids: Array, offsets: Ints, before: int | None, after: int | None) -> A
     """Put ids around each document. Arrow copies whole documents, where `numpy.insert` goes by token."""
     if (before is None and after is None) or len(offsets) == 1:
         return ids
-    buffers = [None, pa.py_buffer(offsets * ids.itemsize), pa.py_buffer(ids)]
-    documents = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-    head, tail, nothing = (
-        pa.scalar(b"" if id is None else ids.dtype.type(id).tobytes(), pa.large_binary())
-        for id in (before, after, None)
+    # Built from buffers, since `pa.scalar` would import pandas, which takes longer than a small build.
+    documents = text_array(pa.py_buffer(ids), offsets * ids.itemsize)
+    head, tail, nothing = join_texts(
+        [b"" if id is None else ids.dtype.type(id).tobytes() for id in (before, after, None)]
     )
     joined = pc.binary_join_element_wise(head, documents, tail, nothing)
     count = len(ids) + len(documents) * ((before is not None) + (after is not None))
@@ -157,7 +159,7 @@ def _encode_conversations(batch: Batch, lines: Array, encoding: Encoding, thread
     trained[lengths > 0] = (
         np.add.reduceat(chats.mask, chats.offsets[:-1][lengths > 0], dtype=np.int64) if len(chats.mask) else 0
     )
-    has_text = pc.binary_length(chats.texts).to_numpy() > 0
+    has_text = np.diff(offsets_of(chats.texts)) > 0
     lines["fate"][at] = np.where(has_text, np.where(trained > 0, KEPT, NOTHING_TO_TRAIN), EMPTY)
     lines["fate"][[index for index, _ in chats.rejects]] = REJECTED
     lines["tokens"][at], lines["untrained_tokens"][at] = lengths, lengths - trained
@@ -173,6 +175,6 @@ def _encode_conversations(batch: Batch, lines: Array, encoding: Encoding, thread
 
 
 def _hash_texts(texts: Any, seed: int) -> Array:
-    contents = texts.view(pa.large_binary()).to_numpy(zero_copy_only=False)
+    contents = texts.view(pa.large_binary()).to_pylist()
     digests = b"".join(map(functools.partial(xxhash.xxh3_128_digest, seed=seed % (1 << 64)), contents))
     return np.frombuffer(digests, "<u8").reshape(-1, 2)

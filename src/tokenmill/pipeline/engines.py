@@ -21,6 +21,8 @@ from tokenmill.pipeline.tokenizing import Job
 from tokenmill.pipeline.work import read_record, stage_folder, write_record
 from tokenmill.store.fingerprint import hash_json
 
+_LONG_INPUT_BYTES = 32 << 20
+
 
 def tokenize(runner: Runner, work: str, plan: BuildPlan, notices: Notices) -> tuple[Material, RejectList]:
     passed_over: dict[str, str] = {}
@@ -75,10 +77,14 @@ def _run(runner: Runner, folder: str, plan: BuildPlan, encoding: Encoding) -> Se
         "Tokenizing", None if None in sizes else sum(filter(None, sizes)), most_tokens
     )
     unit_bytes = sources.default_unit_bytes(plan.inputs, most_tokens)
-    if resumed := feed(
-        runner, job, sources.cut(plan.inputs, encoding.read, unit_bytes, selection.wants), selection
+    tasks = sources.cut(plan.inputs, encoding.read, unit_bytes, selection.wants)
+    only_samples = encoding.engine != "reference" and encoding.check == "sample" and encoding.chat is None
+    is_long = sum(filter(None, sizes)) > _LONG_INPUT_BYTES
+    with tokenizers.checking_aside(
+        encoding.tokenizer, encoding.special_tokens, (threads or 0) * only_samples * is_long
     ):
-        log.info("Reused %s tokenized units of the earlier run.", f"{resumed:,}")
+        if resumed := feed(runner, job, tasks, selection):
+            log.info("Reused %s tokenized units of the earlier run.", f"{resumed:,}")
     return selection
 
 

@@ -1,5 +1,6 @@
 """Tokenizers by name, and fast engines that are held to the reference's ids."""
 
+from tokenmill.tokenizer.checker import checking_aside
 from tokenmill.tokenizer.definition import reference
 from tokenmill.tokenizer.encoder import Encoder, engine_names, open_encoder, provenance
 from tokenmill.tokenizer.names import load
@@ -13,6 +14,7 @@ __all__ = [
     "EngineMismatch",
     "EngineUnusable",
     "Tokenizer",
+    "checking_aside",
     "choose_eod",
     "engine_names",
     "find_control",

@@ -12,6 +12,7 @@ import xxhash
 
 from tokenmill.errors import UsageError
 from tokenmill.tokenizer import cache, engines
+from tokenmill.tokenizer.checker import sample_ids
 from tokenmill.tokenizer.definition import check_special_tokens, library_faults, reference_ids
 from tokenmill.tokenizer.disputes import Disputes
 from tokenmill.tokenizer.probes import all_probes
@@ -135,6 +136,9 @@ class Encoder:
     def _reference(self, *texts: str) -> list[Ids]:
         return reference_ids(self._tokenizer, self._special_tokens, list(texts))
 
+    def _expected(self, text: str) -> Ids:
+        return sample_ids(self._tokenizer, self._special_tokens, [text])[0]
+
     def _compare(self, batch: Texts, index: int, got: Ids) -> None:
         document = batch.document(index)
         if self._check == "sample" and len(document) > _EXCERPT_BYTES:
@@ -142,11 +146,11 @@ class Encoder:
             # The cut itself may change the ids, as in a long run of digits. Then the start is tried,
             # and only the whole document can convict the engine.
             for start in (anywhere, 0):
-                (excerpt,) = self._reference(str(document[start:][:_EXCERPT_BYTES].data, "utf-8", "ignore"))
+                excerpt = self._expected(str(document[start:][:_EXCERPT_BYTES].data, "utf-8", "ignore"))
                 inner = excerpt[_EXCERPT_MARGIN:-_EXCERPT_MARGIN]
                 if len(inner) and inner.tobytes() in got.tobytes():
                     return
-        (expected,) = self._reference(batch.string(index))
+        expected = self._expected(batch.string(index))
         if not np.array_equal(got, expected):
             raise EngineMismatch(self.engine, index, _difference(got, expected))
 

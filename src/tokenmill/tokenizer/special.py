@@ -69,6 +69,8 @@ def find_control(tokenizer: Tokenizer, ids: NDArray[np.integer[Any]]) -> Indices
     edges = np.concatenate([[-1], control, [tokenizer.vocab_size]])
     widest = int(np.argmax(np.diff(edges)))
     low, high = int(edges[widest]), int(edges[widest + 1])
+    if not len(ids) or (ids.max() < high and (low < 0 or ids.min() > low)):
+        return np.empty(0, np.int64)
     is_outside = ids >= high
     if low >= 0:
         is_outside |= ids <= low
