@@ -17,8 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (build, convert):
-    app.command(no_args_is_help=True, rich_help_panel="Make a dataset")(command)
+for maker in (build, convert):
+    app.command(no_args_is_help=True, rich_help_panel="Make a dataset")(maker)
 for command in (info, show, verify, report, push):
     app.command(no_args_is_help=True, rich_help_panel="Inspect and publish it")(command)
 

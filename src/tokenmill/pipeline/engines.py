@@ -69,7 +69,7 @@ def _run(runner: Runner, folder: str, plan: BuildPlan, encoding: Encoding) -> Se
         storage.write_bytes(copy, storage.read_bytes(encoding.tokenizer.path))
         encoding = replace(encoding, tokenizer=replace(encoding.tokenizer, path=copy))
     rejects = RejectList(plan.options.on_error, plan.options.max_rejects)
-    job = Job(encoding, folder, threads, rejects.limit)
+    job = Job(encoding, folder, threads, rejects.limit, plan.rewrites_tokens)
     selection = Selection(job, plan.inputs, plan.options.max_tokens, rejects)
     sizes = [source.size for source in plan.inputs.sources]
     most_tokens = plan.options.total_budget(encoding.splits)

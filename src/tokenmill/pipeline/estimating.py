@@ -87,13 +87,11 @@ def _project(plan: BuildPlan, sample: _Sample) -> dict[str, int] | None:
     )
     store = tokens * (int(plan.encoding.dtype[-2:]) // 8 + sample.has_mask) + documents * DOCUMENT_BYTES
     output = (store if layout.format == "native" else tokens * width) * (1 + layout.combined)
-    # A store that needs no rearranging becomes the output where it lies.
-    moves = layout.format != "native" or layout.shuffle or layout.shard_tokens or plan.options.dedup
     return {
         "documents": documents,
         "tokens": tokens,
         "output_bytes": output,
-        "work_bytes": store * (bool(moves) + layout.shuffle),
+        "work_bytes": store * (plan.rewrites_tokens + layout.shuffle),
         # The first unit also loads the reference and warms the caches.
         "seconds": round(
             sorted(sample.seconds)[(len(sample.seconds) - 1) // 2] * sample.stored_bytes * scale

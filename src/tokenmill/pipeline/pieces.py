@@ -70,8 +70,11 @@ def parse_record(raw: Any) -> UnitRecord:
 class PieceWriter:
     """Its files are published when `stack` closes, and dropped if that is by an error."""
 
-    def __init__(self, folder: str, stem: str, split: int, stack: contextlib.ExitStack) -> None:
-        self._stem, self._split, self._stack, self._sink = stem, split, stack, Sink(folder)
+    def __init__(
+        self, folder: str, stem: str, split: int, stack: contextlib.ExitStack, read_back: bool
+    ) -> None:
+        self._stem, self._split, self._stack = stem, split, stack
+        self._sink = Sink(folder, read_back=read_back)
         self._tokens, self._docs = self._open(TOKENS), self._open(DOCS)
         self._mask: Writer | None = None
         self._origins = Spool(ORIGIN, scratch=scratch_folder(folder))

@@ -29,6 +29,12 @@ class BuildPlan:
     encoding: Encoding  # with the first engine to try
     engines: list[str]
 
+    @property
+    def rewrites_tokens(self) -> bool:
+        """A store that needs no rearranging becomes the output where it lies."""
+        layout = self.layout
+        return layout.format != "native" or layout.shuffle or bool(layout.shard_tokens) or self.options.dedup
+
     def recipe(self, layout: Layout) -> Recipe:
         tokenizer, chat = self.encoding.tokenizer, self.encoding.chat
         options = {"tokenizer": tokenizer.name, **self.options.publishable(), **non_defaults(layout)}

@@ -41,7 +41,7 @@ def _spill_chunk(shared: Shared[_Plan], unit: tuple[int, int, int]) -> int:
     for name, column in plan.columns.items():
         if not storage.exists(storage.join(plan.folder, f"{name}.{chunk}")):
             values = column.read(low, high)
-            with Sink(plan.folder).file(f"{name}.{chunk}") as file:
+            with Sink(plan.folder, read_back=True).file(f"{name}.{chunk}") as file:
                 for some_starts, some_lengths in zip(
                     np.split(starts, cuts), np.split(lengths, cuts), strict=True
                 ):

@@ -29,6 +29,7 @@ class Job:
     folder: str
     threads: int | None  # None: what the worker was given
     most_rejects: int  # past this the run fails or has ended, so a stream need not be read on
+    read_back: bool  # the second stage will read the tokens, and not just link their files
 
 
 class _Abandoned(Exception):
@@ -58,7 +59,7 @@ def _tokenize(
             homes = encoded.lines["split"][encoded.lines["fate"] == KEPT]
             for home in np.flatnonzero(np.bincount(homes)).tolist():
                 if home not in writers:
-                    writers[home] = PieceWriter(job.folder, f"{unit.key}.{home}", home, stack)
+                    writers[home] = PieceWriter(job.folder, f"{unit.key}.{home}", home, stack, job.read_back)
                 writers[home].write(encoded.kept.only(homes == home))
             if encoding.keeps_ledger:
                 side_file(LEDGER_SUFFIX).write(encoded.lines)

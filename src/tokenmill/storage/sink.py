@@ -15,6 +15,7 @@ from tokenmill.storage import files, remote
 from tokenmill.storage.paths import is_remote, join
 
 _CHUNK_BYTES = 4 << 20
+_FLUSHED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -39,28 +40,38 @@ class Writer:
         self._file.write(view)
         self.hash.update(view)
         self.size += len(view)
-        _start_flush(self._file, start, len(view))
+        if len(view) >= _FLUSHED_BYTES:
+            # Dirty pages stay, but their write-out starts, so the closing sync finds little left.
+            _drop_pages(self._file.fileno(), start, len(view))
 
 
-def _start_flush(file: BinaryIO, start: int, size: int) -> None:
-    """Have the disk work while we do, so that the closing sync finds little left."""
-    if size >= 1 << 20 and hasattr(os, "posix_fadvise"):
-        # On dirty pages this starts the write-out, and drops nothing.
-        os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_DONTNEED)
+def _drop_pages(descriptor: int, start: int, size: int) -> None:
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_DONTNEED)
 
 
 class Sink:
-    """Everything in `written` is on the disk. `parts` is where ranges wait when `folder` is remote."""
+    """Everything in `written` is on the disk. `parts` is where ranges wait when `folder` is remote.
 
-    def __init__(self, folder: str, parts: str = "") -> None:
-        self._folder, self._parts = folder, parts
+    Unless they are to be `read_back`, files leave the page cache once they are synced. The next file then
+    reuses those pages, which costs a quarter of the time that fresh ones do, and evicts nothing.
+    """
+
+    def __init__(self, folder: str, parts: str = "", *, read_back: bool = False) -> None:
+        self._folder, self._parts, self._read_back = folder, parts, read_back
         self.written: list[Written] = []
+
+    def _note(self, written: Written) -> None:
+        self.written.append(written)
+        if not self._read_back and not is_remote(self._folder):
+            with open(join(self._folder, written.name), "rb", buffering=0) as file:
+                _drop_pages(file.fileno(), written.offset, written.size)
 
     @contextlib.contextmanager
     def file(self, name: str) -> Iterator[Writer]:
         with files.publish(join(self._folder, name)) as scratch, open(scratch, "wb") as file:
             yield (writer := Writer(file))
-        self.written.append(Written(name, 0, writer.size, writer.hash.hexdigest()))
+        self._note(Written(name, 0, writer.size, writer.hash.hexdigest()))
 
     @contextlib.contextmanager
     def range(self, name: str, offset: int) -> Iterator[Writer]:
@@ -77,7 +88,7 @@ class Sink:
             yield (writer := Writer(file))
         files.sync(path)
         files.sync(os.path.dirname(path))
-        self.written.append(Written(name, offset, writer.size, writer.hash.hexdigest(), is_range=True))
+        self._note(Written(name, offset, writer.size, writer.hash.hexdigest(), is_range=True))
 
     @contextlib.contextmanager
     def container(self, name: str, tokens: int) -> Iterator[str]:
@@ -86,7 +97,7 @@ class Sink:
             yield scratch
             size = os.path.getsize(scratch)
             checksum = checksum_range(scratch, 0, size)
-        self.written.append(Written(name, 0, size, checksum, tokens))
+        self._note(Written(name, 0, size, checksum, tokens))
 
     def adopt(self, name: str, folder: str, ready: Written) -> None:
         """Take over a file that is already written."""
