@@ -31,3 +31,9 @@ def join(folder: str, *names: str) -> str:
 def redact(text: str) -> str:
     """Take passwords and signed queries out of any URL in `text`."""
     return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+
+
+def cache_root() -> str:
+    """Where tokenmill keeps what it can make or fetch again."""
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return resolve(os.environ.get("TOKENMILL_CACHE") or os.path.join(base, "tokenmill"))
