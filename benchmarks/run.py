@@ -36,6 +36,7 @@ def suites(folder: Path, qwen3: str, gemma3: str, repeats: int) -> dict:
         "loading": lambda at: loading.run(corpus, qwen3, at, repeats),
         "shapes": lambda at: scaling.awkward_shapes(corpus, qwen3, at),
         "ten-times": lambda at: scaling.ten_times(corpus, qwen3, at),
+        "serial-share": lambda at: scaling.serial_share(corpus, qwen3, at),
         "many-units": lambda at: scaling.many_units(qwen3, at),
     }
 

@@ -1,20 +1,23 @@
 """Memory and overhead at ten times the corpus, the driver at 100,000 units, and awkward shapes of input."""
 
 import json
+import re
+import shutil
 import string
+import subprocess
 import sys
 from pathlib import Path
 
 from benchmarks.harness import PEERS, in_turn, require_same_ids, store_ids, time_process, tokenmill
 
-_TIMES = 10
+_SAMPLES_A_SECOND = 200
 
 
-def enlarge(corpus: Path, folder: Path) -> Path:
+def enlarge(corpus: Path, folder: Path, times: int) -> Path:
     """Each copy has its letters rotated by another step, so that no word of it is in a tokenizer's cache."""
     folder.mkdir(exist_ok=True)
     lower, upper = string.ascii_lowercase, string.ascii_uppercase
-    for step in range(_TIMES):
+    for step in range(times):
         rotated = lower[step:] + lower[:step] + upper[step:] + upper[:step]
         table = bytes.maketrans((lower + upper).encode(), rotated.encode())
         with corpus.open("rb") as lines, (folder / f"{step}.jsonl").open("w") as copy:
@@ -25,7 +28,7 @@ def enlarge(corpus: Path, folder: Path) -> Path:
 
 
 def ten_times(corpus: Path, tokenizer: str, scratch: Path) -> dict:
-    large = enlarge(corpus, scratch / "large")
+    large = enlarge(corpus, scratch / "large", 10)
 
     def build(source: Path, *extra: str):
         return lambda out: tokenmill("build", source, "-o", out, "--tokenizer", tokenizer, *extra)
@@ -76,3 +79,37 @@ def awkward_shapes(corpus: Path, tokenizer: str, scratch: Path) -> dict:
                 "build", folder, "-o", out, "--tokenizer", tokenizer
             )
     return in_turn(commands, scratch, 1)
+
+
+def serial_share(corpus: Path, tokenizer: str, scratch: Path) -> dict:
+    """What holds the GIL, by sampling. The difference of two sizes tells start-up from the steady state."""
+    copies = sorted(enlarge(corpus, scratch / "large", 4).iterdir())
+    cpu, gil = {}, {}
+    for count in (1, 4):
+        build = tokenmill("build", *copies[:count], "-o", scratch / "out", "--tokenizer", tokenizer)
+        sampler = [
+            Path(sys.executable).with_name("py-spy"),
+            "record",
+            "--gil",
+            "--nonblocking",
+            "--format",
+            "raw",
+        ]
+        cpu[count] = time_process(build).cpu_seconds
+        shutil.rmtree(scratch / "out")
+        # py-spy's exit status says nothing, but a failed build would leave no manifest.
+        subprocess.run(
+            [*sampler, "--rate", str(_SAMPLES_A_SECOND), "-o", scratch / "stacks", "--", *build],
+            capture_output=True,
+        )
+        store_ids(scratch / "out")
+        shutil.rmtree(scratch / "out")
+        gil[count] = (
+            sum(map(int, re.findall(rb"(?m) (\d+)$", (scratch / "stacks").read_bytes()))) / _SAMPLES_A_SECOND
+        )
+    gigabytes = sum(path.stat().st_size for path in copies[1:]) / 1e9
+    return {
+        "gil_seconds_at_start": round(gil[1] - (gil[4] - gil[1]) / 3, 2),
+        "cpu_seconds_per_gb": round((cpu[4] - cpu[1]) / gigabytes, 2),
+        "gil_seconds_per_gb": round((gil[4] - gil[1]) / gigabytes, 2),
+    }

@@ -1,7 +1,11 @@
 """`tokenmill.json`: what a dataset holds, how it was made, and how to tell that it is whole."""
 
 import dataclasses
+import functools
 import json
+import re
+import types
+import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -79,7 +83,7 @@ class InputInfo:
     tokens: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Manifest(Mapping[str, Any]):
     """Read it by attribute, or like the JSON that it is stored as."""
 
@@ -105,6 +109,10 @@ class Manifest(Mapping[str, Any]):
     inputs: list[InputInfo] = field(default_factory=list)
     files: list[FileEntry] = field(default_factory=list)
 
+    def __repr__(self) -> str:
+        tokens = {name: split.tokens for name, split in self.splits.items()}
+        return f"Manifest(format={self.format!r}, fingerprint={self.fingerprint!r}, tokens={tokens})"
+
     def __getitem__(self, key: str) -> Any:
         if key not in self.__dataclass_fields__:
             raise KeyError(key)
@@ -125,25 +133,33 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _parse_file(raw: Any) -> FileEntry:
-    return FileEntry(**raw | {"checksums": [Checksum(**item) for item in raw["checksums"]]})
+_field_types = functools.cache(typing.get_type_hints)
 
 
-def _parse_split(raw: Any) -> SplitInfo:
-    accounts = {key: raw[key] and Accounts(**raw[key]) for key in ("document_accounts", "token_accounts")}
-    return SplitInfo(**raw | accounts)
+def _typed(kind: Any, value: Any) -> Any:
+    """JSON as the given type. A manifest may come from anyone, so nothing in it is taken on trust."""
+    if kind is Any or (type(value) is kind and not (kind is int and value < 0)):
+        return value
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:  # always with None
+        return None if value is None else _typed(arguments[0], value)
+    if origin is list and isinstance(value, list):
+        return [_typed(arguments[0], item) for item in value]
+    if origin is dict and isinstance(value, dict):
+        return {key: _typed(arguments[1], item) for key, item in value.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        # Keys that a later release adds within this format version are passed over.
+        known = _field_types(kind)
+        return kind(**{key: _typed(known[key], item) for key, item in value.items() if key in known})
+    raise ValueError(f"{value!r:.40} stands where {getattr(kind, '__name__', kind)} should")
 
 
 def _parse(raw: Any) -> Manifest:
-    nested = {
-        "tokenizer": raw["tokenizer"] and TokenizerInfo(**raw["tokenizer"]),
-        "splits": {name: _parse_split(split) for name, split in raw["splits"].items()},
-        "inputs": [InputInfo(**item) for item in raw["inputs"]],
-        "files": [_parse_file(item) for item in raw["files"]],
-    }
-    manifest = Manifest(**raw | nested)
+    manifest: Manifest = _typed(Manifest, raw)
+    if not re.fullmatch("u?int(8|16|32|64)", manifest.dtype) or 0 in (manifest.seq_len, manifest.row_len):
+        raise ValueError("its dtype or row length is impossible")
     for entry in manifest.files:
-        if entry.path.startswith("/") or ".." in entry.path.split("/"):
+        if entry.path.startswith("/") or ".." in entry.path.split("/") or entry.split not in manifest.splits:
             raise ValueError(f"it lists {entry.path!r}, which is outside the dataset")
     return manifest
 
