@@ -21,6 +21,7 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats import StoredDataset
 from tokenmill.storage.files import sync
+from tokenmill.storage.paths import cache_root
 from tokenmill.storage.sink import checksum_range
 from tokenmill.store.fingerprint import hash_json
 
@@ -68,8 +69,7 @@ def fetch_split(stored: StoredDataset, split: str, cache_dir: storage.PathLike |
 
 def _root(cache_dir: storage.PathLike | None) -> str:
     if cache_dir is None:
-        shared = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-        cache_dir = os.path.join(os.environ.get("TOKENMILL_CACHE") or f"{shared}/tokenmill", "datasets")
+        cache_dir = storage.join(cache_root(), "datasets")
     if storage.is_remote(os.fspath(cache_dir)):
         raise UsageError(f"The cache must be a local folder, not {storage.redact(os.fspath(cache_dir))}.")
     return storage.resolve(cache_dir)
