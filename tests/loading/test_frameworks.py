@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import torch
 from loading_support import assert_same_batches, numbered, row_ids, write_store
+from torch.distributed import checkpoint
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokenmill
-from tokenmill import Loader, TokenmillError
+from tokenmill import Loader, Mixture, TokenmillError
 from tokenmill.torch import TorchLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes)")
@@ -78,6 +79,21 @@ def test_a_fault_in_the_background_reaches_the_loop(tmp_path):
     shutil.rmtree(tmp_path / "data")
     with pytest.raises(TokenmillError, match=r"train\.bin"):
         next(iter(loader))
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_keeps_the_history_of_a_run(tmp_path):
+    old, new = numbered(tmp_path, 50), numbered(tmp_path, 40, source=1)
+    mixture = Mixture({"old": (old, 1), "new": (new, 2)})
+    first, second = Loader(old, 4), Loader(mixture, 3)
+    list(islice(first, 5))
+    second.load_state_dict(first.state_dict())
+    list(islice(second, 5))
+    checkpoint.save({"loader": second}, checkpoint_id=tmp_path / "saved", no_dist=True)
+    third = Loader(mixture, 3)
+    checkpoint.load({"loader": third}, checkpoint_id=tmp_path / "saved", no_dist=True)
+    assert third.state_dict() == second.state_dict()
+    assert_same_batches(islice(third, 5), islice(second, 5))
 
 
 def stateful(dataset, workers, state=None, batch_size=4):

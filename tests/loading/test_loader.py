@@ -39,6 +39,11 @@ def test_a_loop_goes_on_after_a_break_and_starts_over_after_the_end(tmp_path):
     assert global_rows(ranks(numbered(tmp_path, 5), 2, 1, loader.state_dict(), epochs=1, shuffle=False)) == []
 
 
+def test_a_loop_that_counts_to_the_length_gets_every_row_each_time(tmp_path):
+    loader = Loader(numbered(tmp_path, 5), 2, epochs=1, shuffle=False)
+    assert [row_ids(islice(loader, len(loader))) for _ in range(3)] == [[0, 1, 2, 3, 4, -1]] * 3
+
+
 def test_resuming_at_other_world_and_batch_sizes_continues_the_same_order(tmp_path):
     dataset, state, rows = numbered(tmp_path, 37), None, []
     for batch_size, world_size, steps in [(4, 2, 3), (8, 1, 2), (5, 1, 0), (1, 7, 6), (3, 3, 1), (3, 3, 4)]:
@@ -47,7 +52,7 @@ def test_resuming_at_other_world_and_batch_sizes_continues_the_same_order(tmp_pa
         state = loaders[0].state_dict()
         assert all(loader.state_dict() == state == json.loads(json.dumps(state)) for loader in loaders)
     assert rows == global_rows(ranks(dataset, 1, 1, seed=5), len(rows))
-    assert (state["step"], len(state["paces"]), len(state["mixes"])) == (16, 4, 1)
+    assert (state["step"], len(state["paces"]["step"]), len(state["mixes"]["position"])) == (16, 4, 1)
     assert str(tmp_path) not in json.dumps(state)
 
     seen = [rows_seen(state, step).ranks for step in range(16)]
@@ -124,7 +129,8 @@ def test_a_damaged_or_newer_state_is_refused(tmp_path):
         {},
         "text",
         {"model": state},
-        *(state | {key: []} for key in ("paces", "mixes", "sources")),
+        *(state | {key: bad} for key in ("paces", "mixes", "sources") for bad in ([], {}, [1], None)),
+        state | {"paces": state["paces"] | {"step": [0, 5]}},
     ]
     for bad in damaged + [state | {"step": step} for step in (-1, "3", 2.5, 2**70)]:
         with pytest.raises(TokenmillError, match="not a tokenmill loader's state"):

@@ -47,7 +47,7 @@ class Run:
 class Loader:
     """Batches of `input_ids` and `labels`: int32 arrays of `[batch_size, seq_len]`, which the caller owns.
 
-    Iterating goes on from the last batch delivered. Once a loop has run to the end, the next starts over.
+    Iterating goes on from the last batch delivered. After the run's last batch, a new loop starts over.
 
     Args:
         data: A dataset from `tokenmill.open`, or a `Mixture`.
@@ -150,6 +150,8 @@ class Loader:
             while self._step + offset < (steps := self._run.order.steps):
                 batch = fetch(self._run, self._step + offset)
                 self._step = min(self._step + stride, steps)
+                # Not only below: a loop that counts to `len(loader)` never asks for one batch more.
+                self._ran_out = self._step + offset >= steps
                 yield batch
             self._ran_out = True
 

@@ -1,6 +1,10 @@
 """A loader's saved state: writing it, reading it, and matching it with the data at hand.
 
 Checkpoints hold these fields. Any change needs a new `_VERSION`, and the older ones must still be read.
+
+Every state has the same keys however long its history is, so its tables are stored by column.
+`torch.distributed.checkpoint` restores only the keys that a new loader's state has, and it counts each item
+of a list of dicts as a key: it would silently lose all but the first.
 """
 
 import json
@@ -16,7 +20,21 @@ _VERSION = 1
 
 
 def write_state(order: Order, step: int) -> dict[str, Any]:
-    return {"version": _VERSION, "step": step, **json.loads(json.dumps(order, default=vars))}
+    tables = {
+        "sources": _by_column([{"name": source.name, **vars(source.geometry)} for source in order.sources]),
+        "mixes": _by_column([vars(mix) for mix in order.mixes]),
+        "paces": _by_column([vars(pace) for pace in order.paces]),
+    }
+    return {"version": _VERSION, "step": step, **json.loads(json.dumps(vars(order) | tables))}
+
+
+def _by_column(items: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    return {key: [item[key] for item in items] for key in items[0]}
+
+
+def _by_item(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    lines = zip(*dict(columns).values(), strict=True)
+    return [dict(zip(columns, line, strict=True)) for line in lines]
 
 
 def read_state(state: Mapping[str, Any]) -> tuple[Order, int]:
@@ -30,9 +48,12 @@ def read_state(state: Mapping[str, Any]) -> tuple[Order, int]:
         order = Order(
             seed=state["seed"],
             shuffle=state["shuffle"],
-            sources=[Source(item["name"], Geometry(**item["geometry"])) for item in state["sources"]],
-            mixes=[Mix(item["position"], [*item["weights"]], [*item["taken"]]) for item in state["mixes"]],
-            paces=[Pace(**item) for item in state["paces"]],
+            sources=[Source(item.pop("name"), Geometry(**item)) for item in _by_item(state["sources"])],
+            mixes=[
+                Mix(item["position"], [*item["weights"]], [*item["taken"]])
+                for item in _by_item(state["mixes"])
+            ],
+            paces=[Pace(**item) for item in _by_item(state["paces"])],
             end=state["end"],
         )
         _check(order, state["step"])
