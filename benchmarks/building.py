@@ -51,7 +51,10 @@ def against_the_script(inputs: list[Path], tokenizer: str, scratch: Path, repeat
     require_same_ids(
         "the gigatoken script", hash_ids([scratch / "script/ids.bin"]), store_ids(scratch / "tokenmill")
     )
-    return timings | {"speed_ratio": round(timings["script"].seconds / timings["tokenmill"].seconds, 2)}
+    return timings | {
+        "input_mb": round(sum(path.stat().st_size for path in inputs) / 1e6, 1),
+        "speed_ratio": round(timings["script"].seconds / timings["tokenmill"].seconds, 2),
+    }
 
 
 def against_slow_peers(corpus: Path, tokenizer: str, scratch: Path, repeats: int) -> dict:

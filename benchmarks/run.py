@@ -1,4 +1,4 @@
-"""Run the benchmarks, and merge their figures into benchmarks/results.json.
+"""Run the benchmarks, and merge their figures into build/benchmarks.json.
 
 python -m benchmarks.run [SUITE...] [--corpus FOLDER] [--qwen3 TOKENIZER] [--gemma3 TOKENIZER]
 """
@@ -12,8 +12,6 @@ from pathlib import Path
 import tokenmill
 from benchmarks import building, chat, exporting, loading, scaling
 from benchmarks.corpus import make_corpus
-
-RESULTS = Path(__file__).with_name("results.json")
 
 
 def suites(folder: Path, qwen3: str, gemma3: str, repeats: int) -> dict:
@@ -50,7 +48,7 @@ def main() -> None:
     parser.add_argument("--qwen3", default="Qwen/Qwen3-1.7B")
     parser.add_argument("--gemma3", default="google/gemma-3-1b-it")
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--results", type=Path, default=RESULTS)
+    parser.add_argument("--results", type=Path, default=Path("build/benchmarks.json"))
     arguments = parser.parse_args()
     # As pip does on installing; a checkout may have been told not to keep bytecode.
     compileall.compile_dir(Path(tokenmill.__file__).parent, quiet=1)
@@ -64,6 +62,7 @@ def main() -> None:
             figures = json.loads(json.dumps(known[name](Path(scratch)), default=vars))
         print(name, json.dumps(figures), flush=True)
         results = json.loads(arguments.results.read_text()) if arguments.results.exists() else {}
+        arguments.results.parent.mkdir(parents=True, exist_ok=True)
         arguments.results.write_text(json.dumps(results | {name: figures}, indent=1) + "\n")
 
 
