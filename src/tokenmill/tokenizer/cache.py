@@ -18,6 +18,7 @@ import xxhash
 
 from tokenmill import storage
 from tokenmill._version import __version__
+from tokenmill.storage.paths import cache_root
 from tokenmill.tokenizer.types import TokenizerFile
 
 _LAYOUT = 3  # raise it when an entry's meaning changes, or the probes do
@@ -38,9 +39,7 @@ def entry_name(kind: str, *depends_on: object) -> str:
 
 
 def _folder() -> str:
-    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    root = os.environ.get("TOKENMILL_CACHE") or os.path.join(base, "tokenmill")
-    return os.path.join(os.path.abspath(os.path.expanduser(root)), "tokenizers")
+    return os.path.join(cache_root(), "tokenizers")
 
 
 _stand_ins: dict[str, str] = {}
