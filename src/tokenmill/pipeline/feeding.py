@@ -1,6 +1,7 @@
 """The first stage as the driver sees it: tasks go out in order, and their records come back in order."""
 
 import concurrent.futures as futures
+import contextlib
 import functools
 import queue
 import threading
@@ -15,7 +16,7 @@ from tokenmill.pipeline import progress
 from tokenmill.pipeline.execution import LOOKAHEAD, Runner, usable_cores
 from tokenmill.pipeline.pieces import UnitRecord
 from tokenmill.pipeline.selection import Selection
-from tokenmill.pipeline.tokenizing import Job, run_task
+from tokenmill.pipeline.tokenizing import Job, run_task, task_records
 from tokenmill.sources import Task
 
 
@@ -48,8 +49,8 @@ class _Flight:
 
 
 class _Feeder:
-    def __init__(self, runner: Runner, job: Job, selection: Selection, here: futures.Executor) -> None:
-        self._runner, self._job, self._selection, self._here = runner, job, selection, here
+    def __init__(self, runner: Runner, job: Job, selection: Selection) -> None:
+        self._runner, self._job, self._selection = runner, job, selection
         self._progress = progress.current.get()
         self._stops: dict[str, _Stop] = {}
         self._flights: deque[_Flight] = deque()
@@ -78,13 +79,10 @@ class _Feeder:
         most_tokens = None if job.encoding.dedup or job.encoding.ratios else self._selection.room(task.split)
         if stop.path is None:
             future = runner.executor.submit(run_task, job, task, most_tokens, stop.event.is_set, emit)
-        elif task.portable:
+        else:
             future = runner.executor.submit(
                 run_task, job, task, most_tokens, functools.partial(storage.exists, stop.path)
             )
-        else:
-            job = replace(job, threads=usable_cores())
-            future = self._here.submit(run_task, job, task, most_tokens, stop.event.is_set, emit)
         future.add_done_callback(land)
         self._flights.append(_Flight(task, future, results))
         while self.running and self.running[0].done():
@@ -106,12 +104,26 @@ class _Feeder:
         flight = self._flights.popleft()
         split = flight.task.split
         for record in flight.records() if self._selection.wants(split) else ():
-            self._selection.take(flight.task, record)
-            self._bytes, self._tokens = self._bytes + record.size, self._tokens + record.tokens
-            self.resumed += record.resumed
+            self._take(flight.task, record)
             if not self._selection.wants(split):
                 self._stops[split].set()
                 break
+
+    def _take(self, task: Task, record: UnitRecord) -> None:
+        self._selection.take(task, record)
+        self._bytes, self._tokens = self._bytes + record.size, self._tokens + record.tokens
+        self.resumed += record.resumed
+
+    def _read_here(self, task: Task) -> None:
+        """Ctrl-C wakes no other thread from a silent pipe, and a database cursor works in no other."""
+        job, stop = replace(self._job, threads=self._job.threads or usable_cores()), threading.Event()
+        with contextlib.closing(task_records(job, task, stop.is_set)) as records:
+            try:
+                while self._selection.wants(task.split) and (record := next(records, None)):
+                    self._progress.advance(record.size, record.tokens, resumed=record.resumed)
+                    self._take(task, record)
+            finally:
+                stop.set()
 
     def run(self, tasks: Iterable[Task]) -> None:
         tasks = iter(tasks)
@@ -124,6 +136,10 @@ class _Feeder:
                 # An unreadable file counts only if the budget reaches it.
                 self._drain()
                 raise
+            if not task.portable:
+                self._drain()
+                self._read_here(task)
+                continue
             while not self._has_place_for(task):
                 self._take_first()
             if self._selection.wants(task.split):
@@ -141,11 +157,10 @@ class _Feeder:
 
 def feed(runner: Runner, job: Job, tasks: Iterable[Task], selection: Selection) -> int:
     """Tokenize until the input or the budget ends. Returns how many units an earlier run had finished."""
-    with futures.ThreadPoolExecutor(1, "tokenmill-input") as here:
-        feeder = _Feeder(runner, job, selection, here)
-        with runner.settling(feeder.running):
-            try:
-                feeder.run(tasks)
-            finally:
-                feeder.stop()
+    feeder = _Feeder(runner, job, selection)
+    with runner.settling(feeder.running):
+        try:
+            feeder.run(tasks)
+        finally:
+            feeder.stop()
     return feeder.resumed

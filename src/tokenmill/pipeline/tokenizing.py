@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -126,6 +126,17 @@ def _stream_records(
         futures.wait(pending)
 
 
+def task_records(
+    job: Job, task: sources.Task, stopped: Callable[[], bool]
+) -> Generator[UnitRecord, None, None]:
+    threads = job.threads or _own_threads()
+    if task.is_stream:
+        yield from _stream_records(job, task, threads, stopped)
+    elif not stopped():
+        for unit in sources.units(task, job.encoding.read):
+            yield _run_unit(job, task.split, unit, threads, stopped)
+
+
 def run_task(
     job: Job,
     task: sources.Task,
@@ -139,14 +150,9 @@ def run_task(
     """
     results: list[UnitRecord | Exception] = []
     emit = emit or results.append
-    threads, tokens, rejects = job.threads or _own_threads(), 0, 0
-    if task.is_stream:
-        records = _stream_records(job, task, threads, stopped)
-    else:
-        units = () if stopped() else sources.units(task, job.encoding.read)
-        records = (_run_unit(job, task.split, unit, threads, stopped) for unit in units)
+    tokens = rejects = 0
     try:
-        with contextlib.closing(records):  # type: ignore[type-var]
+        with contextlib.closing(task_records(job, task, stopped)) as records:
             for record in records:
                 emit(record)
                 tokens, rejects = tokens + record.tokens, rejects + record.rejects
