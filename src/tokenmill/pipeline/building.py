@@ -14,7 +14,7 @@ from tokenmill.pipeline.estimating import warn_of_little_disk
 from tokenmill.pipeline.execution import Execution, open_runner, parse_execution
 from tokenmill.pipeline.layout import Layout, check_layout, parse_layout
 from tokenmill.pipeline.options import parse_options
-from tokenmill.pipeline.output import claim, disk_errors, resolve_output
+from tokenmill.pipeline.output import claim, disk_errors, own_paths, resolve_output
 from tokenmill.pipeline.preparing import BuildPlan, plan_build
 from tokenmill.pipeline.progress import Notices, log
 from tokenmill.pipeline.publishing import likely_files, publish
@@ -127,7 +127,9 @@ def build(
             options.read,
             splits_dir=splits_dir,
             splits=parse_names(splits),
-            exclude=[path for path in (folder, store) if path],
+            exclude=[
+                path for home in (folder, store) if home for path in own_paths(home, execution.work_dir)
+            ],
         )
         for notice in found.notices:
             log.warning("%s", notice)

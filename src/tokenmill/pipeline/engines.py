@@ -84,7 +84,7 @@ def _run(runner: Runner, folder: str, plan: BuildPlan, encoding: Encoding) -> Se
         encoding.tokenizer, encoding.special_tokens, (threads or 0) * only_samples * is_long
     ):
         if resumed := feed(runner, job, tasks, selection):
-            log.info("Reused %s tokenized units of the earlier run.", f"{resumed:,}")
+            log.info("Reused %s tokenized unit%s of the earlier run.", f"{resumed:,}", "s" * (resumed > 1))
     return selection
 
 

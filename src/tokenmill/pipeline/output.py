@@ -54,6 +54,30 @@ def _files_of(manifest: Manifest) -> list[str]:
     return [entry.path for entry in manifest.files] + [REJECTS] * has_rejects
 
 
+def _read_marker(folder: str) -> _Marker | None:
+    try:
+        return _Marker(**json.loads(storage.read_bytes(storage.join(folder, INCOMPLETE))))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, TypeError):
+        raise TokenmillError(
+            f"{storage.redact(folder)}/{INCOMPLETE} is damaged. Choose a new output folder."
+        ) from None
+
+
+def _work_in(work_dir: str | None, folder: str) -> str | None:
+    return work_dir and storage.join(work_dir, f"tokenmill-{hash_json(folder)[:16]}")
+
+
+def own_paths(folder: str, work_dir: str | None) -> list[str]:
+    """An output folder, its work, and its files one by one, since the input may lie among them."""
+    marker, manifest = _read_marker(folder), read_manifest(folder)
+    names = [MANIFEST, INCOMPLETE, WORK_FOLDER, *(marker.files if marker else [])]
+    names += _files_of(manifest) if manifest else []
+    works = filter(None, [_work_in(work_dir, folder), marker.work if marker else None])
+    return [folder, *works, *(storage.join(folder, name) for name in names)]
+
+
 class Output:
     """`finished` is the manifest, if the folder holds what the recipe asks for."""
 
@@ -61,9 +85,9 @@ class Output:
         work_dir, force = execution.work_dir, execution.force
         self.folder, self.recipe, self._shown = folder, recipe, storage.redact(folder)
         self.finished: Manifest | None = None
-        work = work_dir and storage.join(work_dir, f"tokenmill-{hash_json(folder)[:16]}")
+        work = _work_in(work_dir, folder)
         self._marker = _Marker(recipe.facts(), work)
-        earlier, old = self._read_marker(), read_manifest(folder)
+        earlier, old = _read_marker(folder), read_manifest(folder)
         self._is_marked = earlier is not None
         if earlier is not None:
             self._marker = replace(earlier, facts=self._marker.facts, failed=False)
@@ -87,16 +111,6 @@ class Output:
 
     def _path(self, name: str) -> str:
         return storage.join(self.folder, name)
-
-    def _read_marker(self) -> _Marker | None:
-        try:
-            return _Marker(**json.loads(storage.read_bytes(self._path(INCOMPLETE))))
-        except FileNotFoundError:
-            return None
-        except (ValueError, TypeError):
-            raise TokenmillError(
-                f"{self._shown}/{INCOMPLETE} is damaged. Choose a new output folder."
-            ) from None
 
     def _mark(self) -> None:
         storage.write_bytes(self._path(INCOMPLETE), json.dumps(asdict(self._marker)).encode())

@@ -44,7 +44,7 @@ class Recipe:
 def changes(old: dict[str, Any], new: dict[str, Any], *, resuming: bool = False) -> str:
     """The differences between two recipes' facts, in words. Empty if there are none."""
     found: list[str] = []
-    for name in {**old, **new}:
+    for name in sorted({**old, **new}, key=lambda name: name == _ORDER):
         before, after = old.get(name), new.get(name)
         if before == after or (resuming and name in _FREE_ON_RESUME) or (name == _ORDER and found):
             continue

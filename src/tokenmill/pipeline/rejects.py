@@ -30,7 +30,7 @@ class RejectList:
         place = describe_reject(source, line, reason)
         if not self._skips:
             raise TokenmillError(
-                f"{place} Mend it, or pass --on-error skip to leave out bad lines; finished work is kept."
+                f"{place} To leave out bad lines, pass --on-error skip; finished work is kept."
             )
         self.count += 1
         if self.count > self.limit:

@@ -73,9 +73,9 @@ def find_inputs(
     """List the sources, without opening any.
 
     `inputs` is "[NAME=]file|folder|glob|URL", "-" for standard input, a list of those, a mapping from splits
-    to any of these, or an iterable of documents or records. `exclude` holds the output and work folders.
+    to any of these, or an iterable of documents or records. `exclude` holds what the build writes.
     """
-    found = _Found([storage.resolve(path) for path in exclude])
+    found = _Found([folders.real_path(storage.resolve(path)) for path in exclude])
     try:
         if splits_dir is not None:
             _add_splits_dir(found, storage.resolve(splits_dir), splits)

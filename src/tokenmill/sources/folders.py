@@ -1,5 +1,6 @@
 """Which files in a folder are data, and which split each belongs to."""
 
+import itertools
 import json
 import os
 import posixpath
@@ -11,6 +12,7 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError
 from tokenmill.sources import names
 from tokenmill.storage import FileInfo
+from tokenmill.store.manifest import INCOMPLETE, MANIFEST
 
 Listing = dict[str, FileInfo]  # by name within a folder
 
@@ -24,7 +26,8 @@ def some(items: Sequence[str]) -> str:
 def data_files(folder: str, listing: Listing, exclude: Sequence[str], notices: list[str]) -> Listing:
     """The listing without what is plainly not data, of which a notice tells."""
     listing = without_excluded(folder, listing, exclude, notices)
-    built = tuple(name.removesuffix("tokenmill.json") for name in listing if name.endswith("/tokenmill.json"))
+    marks = (f"/{MANIFEST}", f"/{INCOMPLETE}")
+    built = tuple(posixpath.dirname(name) + "/" for name in listing if name.endswith(marks))
     saved = _saved_datasets(folder, listing)
     among_records = any(
         names.holds_records(name) and not names.why_not_data(name, among_records=True) for name in listing
@@ -52,20 +55,29 @@ def data_files(folder: str, listing: Listing, exclude: Sequence[str], notices: l
     return kept
 
 
+def real_path(path: str) -> str:
+    return path if storage.is_remote(path) else os.path.realpath(path)
+
+
 def without_excluded(folder: str, listing: Listing, exclude: Sequence[str], notices: list[str]) -> Listing:
-    """A build's own output and work folders are no input, even while they are being written."""
-    base = storage.join(folder if storage.is_remote(folder) else os.path.realpath(folder)) + "/"
-    for path in exclude:
-        inside = (path if storage.is_remote(path) else os.path.realpath(path)) + "/"
-        if inside.startswith(base) and inside != base:
-            prefix = inside.removeprefix(base)
-            kept = {name: info for name, info in listing.items() if not (name + "/").startswith(prefix)}
-            if len(kept) < len(listing):
-                notices.append(
-                    f"Passed over in {storage.redact(folder)} (the output or work folder): {prefix}"
-                )
-            listing = kept
-    return listing
+    """What a build writes is no input. `exclude` holds the real paths of those files and folders."""
+    base = real_path(folder).rstrip("/") + "/"
+    inside = {path.removeprefix(base) for path in exclude if path.startswith(base)}
+    if not inside:
+        return listing
+    kept: Listing = {}
+    passed = set()
+    for name, info in listing.items():
+        ways = itertools.accumulate(name.split("/"), lambda parent, part: f"{parent}/{part}")
+        if own := next(filter(inside.__contains__, ways), None):
+            passed.add(own + "/" * (own != name))
+        else:
+            kept[name] = info
+    if passed:
+        notices.append(
+            f"Passed over in {storage.redact(folder)} (the output or work folder): {some(sorted(passed))}"
+        )
+    return kept
 
 
 def _saved_datasets(folder: str, listing: Listing) -> dict[str, set[str]]:
