@@ -10,7 +10,6 @@ import numpy as np
 from tokenmill.errors import TokenmillError, UsageError, import_extra
 from tokenmill.loading.arguments import whole_number
 from tokenmill.loading.loader import Loader, Run
-from tokenmill.store import buffers
 
 if TYPE_CHECKING:
     import torch
@@ -78,13 +77,8 @@ class TorchLoader(torch.utils.data.IterableDataset[_Tensors]):
             )
 
     def _read(self, run: Run, step: int) -> _Tensors:
-        tensors = {}
-        for key, values in run.batch(step).items():
-            converted = buffers.empty(values.shape, np.int32 if key == "cu_seqlens" else np.int64)
-            converted[:] = values
-            tensor = torch.from_numpy(converted)
-            tensors[key] = tensor.pin_memory() if self._pins else tensor
-        return tensors
+        tensors = {key: torch.from_numpy(values) for key, values in run.batch(step, np.int64).items()}
+        return {key: tensor.pin_memory() for key, tensor in tensors.items()} if self._pins else tensors
 
     def _moved(self, tensors: _Tensors) -> _Tensors:
         return {key: tensor.to(self._device, non_blocking=self._pins) for key, tensor in tensors.items()}

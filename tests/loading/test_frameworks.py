@@ -54,7 +54,8 @@ def test_tensors_equal_the_arrays_and_suit_a_model(tmp_path, prefetch):
     assert_same_batches(batches, Loader(dataset, 16, **options))
     logits = torch.nn.Embedding(50, 50)(batches[-1]["input_ids"])
     assert torch.nn.functional.cross_entropy(logits.flatten(0, 1), batches[-1]["labels"].flatten()).isfinite()
-    assert batches[0]["cu_seqlens"].dtype == torch.int32
+    for batch in (batches[0], batches[-1]):  # the last one has fillers
+        assert [tensor.dtype for tensor in batch.values()] == [torch.int64] * 3 + [torch.int32]
     assert next(iter(TorchLoader(Loader(dataset, 16), device="meta", prefetch=prefetch)))["labels"].is_meta
 
 

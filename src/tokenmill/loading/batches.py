@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike
 
 from tokenmill.errors import TokenmillError
 from tokenmill.loading.order import FILLER
@@ -11,24 +11,30 @@ from tokenmill.loading.rows import Flags, Rows
 from tokenmill.store import buffers
 from tokenmill.store.columns import Array, Ints, grouped
 
-Batch = dict[str, NDArray[np.int32]]
+Batch = dict[str, Array]
 
 IGNORED = -100
 EXTRAS = ("position_ids", "segment_ids", "cu_seqlens")
 
 
 def read_batch(
-    data: Mapping[int, Rows], sources: Ints, rows: Ints, *, shift: bool, extras: Sequence[str]
+    data: Mapping[int, Rows],
+    sources: Ints,
+    rows: Ints,
+    *,
+    shift: bool,
+    extras: Sequence[str],
+    dtype: DTypeLike,
 ) -> Batch:
-    """`data` holds the rows of each source by its number."""
+    """`data` holds the rows of each source by its number. `cu_seqlens` is int32 whatever the `dtype`."""
     first = int(sources[0])
     if first in data and (sources == first).all():
-        planes = _read_planes(data[first], rows, shift, bool(extras))
+        planes = _read_planes(data[first], rows, shift, bool(extras), dtype)
     else:
-        planes = _filler_planes(next(iter(data.values())), len(rows), bool(extras))
+        planes = _filler_planes(next(iter(data.values())), len(rows), bool(extras), dtype)
         for source, chosen in grouped(sources):
             if source in data:
-                parts = _read_planes(data[source], rows[chosen], shift, bool(extras))
+                parts = _read_planes(data[source], rows[chosen], shift, bool(extras), dtype)
                 for plane, part in zip(planes, parts, strict=True):
                     plane[chosen] = part
             elif source != FILLER:
@@ -37,24 +43,24 @@ def read_batch(
                     "Put it in the Mixture with the weight 0 to read them."
                 )
     batch = {"input_ids": planes[0], "labels": planes[1]}
-    return batch | {name: _extra(name, *planes[2:]) for name in extras}
+    return batch | {name: _extra(name, planes[2], planes[3], dtype) for name in extras}
 
 
-def _filled(shape: tuple[int, ...], values: Array | int) -> Array:
-    plane = buffers.empty(shape, np.int32)
+def _filled(shape: tuple[int, ...], values: Array | int, dtype: DTypeLike) -> Array:
+    plane = buffers.empty(shape, dtype)
     plane[:] = values
     return plane
 
 
-def _filler_planes(like: Rows, count: int, with_bounds: bool) -> list[Array]:
+def _filler_planes(like: Rows, count: int, with_bounds: bool, dtype: DTypeLike) -> list[Array]:
     shape = count, like.geometry.seq_len
-    planes = [_filled(shape, like.pad), _filled(shape, IGNORED)]
+    planes = [_filled(shape, like.pad, dtype), _filled(shape, IGNORED, dtype)]
     if with_bounds:
         planes += [np.tile(np.arange(shape[1]) == 0, (count, 1)), np.ones(shape, bool)]
     return planes
 
 
-def _read_planes(data: Rows, rows: Ints, shift: bool, with_bounds: bool) -> list[Array]:
+def _read_planes(data: Rows, rows: Ints, shift: bool, with_bounds: bool, dtype: DTypeLike) -> list[Array]:
     """Input ids and labels; then, with bounds, where segments begin and where the padding is."""
     places, width = data.locate(rows), data.geometry.seq_len
     tokens, padding = data.tokens(places), data.padding(places)
@@ -65,20 +71,20 @@ def _read_planes(data: Rows, rows: Ints, shift: bool, with_bounds: bool) -> list
     ids = tokens.view(np.int32) if tokens.dtype == np.uint32 else tokens
     targets = slice(int(shift), width + shift)
     labelled = ids[:, targets].shape[1]
-    labels = buffers.empty((len(rows), width), np.int32)
+    labels = buffers.empty((len(rows), width), dtype)
     labels[:, :labelled], labels[:, labelled:] = ids[:, targets], IGNORED
     for untrained in (padding, data.masked(places), begins if keeps_documents_apart else None):
         if untrained is not None:
             np.copyto(labels[:, :labelled], IGNORED, where=untrained[:, targets])
 
-    is_ready = ids.shape == labels.shape and ids.dtype == np.int32 and ids.flags.c_contiguous
-    planes = [ids if is_ready else _filled(labels.shape, ids[:, :width]), labels]
+    is_ready = ids.shape == labels.shape and ids.dtype == labels.dtype and ids.flags.c_contiguous
+    planes = [ids if is_ready else _filled(labels.shape, ids[:, :width], dtype), labels]
     if with_bounds and begins is not None:
         planes += [begins[:, :width], np.zeros(labels.shape, bool) if padding is None else padding[:, :width]]
     return planes
 
 
-def _extra(name: str, begins: Flags, padding: Flags) -> NDArray[np.int32]:
+def _extra(name: str, begins: Flags, padding: Flags, dtype: DTypeLike) -> Array:
     bounds = np.append(np.flatnonzero(begins), begins.size).astype(np.int32)
     if name == "cu_seqlens":
         return bounds
@@ -86,10 +92,10 @@ def _extra(name: str, begins: Flags, padding: Flags) -> NDArray[np.int32]:
     rows, columns = np.divmod(starts, begins.shape[1])
     # Both are running sums that jump where a segment begins.
     if name == "position_ids":
-        steps = _filled((begins.size,), 1)
+        steps = _filled((begins.size,), 1, dtype)
         steps[starts] = 1 - np.diff(starts, prepend=-1)
     else:
         numbers = np.arange(1, len(starts) + 1) - np.flatnonzero(columns == 0)[rows]
-        steps = _filled((begins.size,), 0)
+        steps = _filled((begins.size,), 0, dtype)
         steps[starts] = np.diff(np.where(padding[rows, columns], 0, numbers), prepend=0)
-    return np.cumsum(steps, dtype=np.int32, out=steps).reshape(begins.shape)
+    return np.cumsum(steps, dtype=dtype, out=steps).reshape(begins.shape)

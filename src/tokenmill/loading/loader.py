@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.loading.arguments import check_choice, optional_number, whole_number
 from tokenmill.loading.batches import EXTRAS, Batch, read_batch
@@ -33,14 +36,15 @@ class Run:
     extras: tuple[str, ...]
     _ahead: tuple[int, Ints, Ints] | None = None  # a step, and the sources and rows from there on
 
-    def batch(self, step: int) -> Batch:
+    def batch(self, step: int, dtype: DTypeLike = np.int32) -> Batch:
         ahead = self._ahead
         if ahead is None or not 0 <= step - ahead[0] < len(ahead[1]):
             count = max(_ROWS_AHEAD // self.order.paces[-1].batch_size, 1)
             ahead = self._ahead = step, *self.order.rows_of(step, count, self.rank, self.world_size)
         first, sources, rows = ahead
+        line = step - first
         return read_batch(
-            self.data, sources[step - first], rows[step - first], shift=self.shift, extras=self.extras
+            self.data, sources[line], rows[line], shift=self.shift, extras=self.extras, dtype=dtype
         )
 
 
