@@ -105,7 +105,8 @@ def test_passing_faults_are_ridden_out(hub, client, tmp_path):
 
 
 def test_a_new_version_replaces_the_old_files_and_spares_the_users(hub, client, built, tmp_path):
-    client.run("push", built("native"), REPO)
+    first = build(tmp_path / "first", texts(range(20)), shard_tokens=100, source_dataset=f"{REPO}-text")
+    client.run("push", first, REPO)
     hub.commit(REPO, {"LICENSE.txt": b"Mine."})
     hub.inject("POST", "/commit/", 400, after=2)
     client.run("push", built("megatron"), REPO, status=1)

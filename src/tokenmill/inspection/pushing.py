@@ -7,6 +7,7 @@ unfinished dataset, and the last removes it. The Hub keeps what it has been sent
 import contextlib
 import json
 import os
+import re
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -184,7 +185,8 @@ def _card(subject: Subject, remote: _Remote, repo_id: str) -> bytes | None:
         return None
     card = storage.read_bytes(path)
     if remote.card is not None and _is_generated(card, subject.manifest):
-        versions = (remote.card, remote.card.replace(name, placeholder))
-        if not any(_is_generated(version, remote.manifest) for version in versions):
+        # The whole name only: it may also be part of another, such as the source dataset's.
+        unnamed = re.sub(rb"(?<![\w.-])%b(?![\w./-])" % re.escape(name), placeholder, remote.card)
+        if not any(_is_generated(version, remote.manifest) for version in (remote.card, unnamed)):
             return None
     return card.replace(placeholder, name)
