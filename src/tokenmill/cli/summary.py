@@ -113,7 +113,8 @@ def print_dry_run(plan: Mapping[str, Any]) -> None:
     for problem in plan["bad_lines"]:
         _say("Bad line", problem)
     if estimate is None:
-        _say("Estimate", "none, since the size of a stream is not known")
+        why = "the size of a stream is not known" if first["tokens"] else "the sample holds no document"
+        _say("Estimate", f"none, since {why}")
     else:
         _say(
             "Estimate",

@@ -5,7 +5,7 @@ import itertools
 import os
 import shutil
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -73,14 +73,25 @@ def _sample(plan: BuildPlan, encoding: Encoding, threads: int) -> _Sample:
     return sample
 
 
+def _kept_tokens(plan: BuildPlan, tokens_a_byte: float) -> float:
+    offered: defaultdict[str, float] = defaultdict(float)
+    ratios, budget = plan.options.split_ratios, plan.options.max_tokens or {}
+    for source in plan.inputs.sources:
+        for split, share in (ratios or {source.split: 1}).items():
+            offered[split] += (source.size or 0) * tokens_a_byte * share
+    if isinstance(budget, int):
+        first = plan.encoding.splits[0]
+        if ratios:  # all end where the first is full
+            return min(sum(offered.values()), budget / ratios[first])
+        budget = {first: budget}
+    return sum(min(tokens, budget.get(split, tokens)) for split, tokens in offered.items())
+
+
 def _project(plan: BuildPlan, sample: _Sample) -> dict[str, int] | None:
-    """None for a stream, whose size is not known."""
-    sizes = [source.size for source in plan.inputs.sources]
-    if None in sizes or not sample.stored_bytes:
+    """None for a stream, whose size is not known, and where the sample holds no document."""
+    if plan.inputs.feeds or not sample.tokens:
         return None
-    scale = sum(filter(None, sizes)) / sample.stored_bytes
-    if budget := plan.options.total_budget(plan.encoding.splits):
-        scale = min(scale, budget / max(sample.tokens, 1))
+    scale = _kept_tokens(plan, sample.tokens / max(sample.stored_bytes, 1)) / sample.tokens
     layout, tokens, documents = plan.layout, round(sample.tokens * scale), round(sample.documents * scale)
     width = choose_dtype(layout, plan.encoding.tokenizer.vocab_size).itemsize + (
         sample.has_mask and layout.spec.holds_mask
