@@ -37,6 +37,10 @@ def build(source, out, **options):
         ({"workers": 0}, "whole number from 1"),
         ({"scheduler": "tcp://127.0.0.1:1"}, "--executor dask"),
         ({"bos": True, "tokenizer": "qwen3"}, "no BOS"),
+        ({"split_ratios": [0.9, 0.1]}, "train=0.98,val=0.02"),
+        ({"tokenizer": object()}, "name or path"),
+        ({"format": "raw", "seq_len": 8, "context_length": 16}, "another name for seq_len"),
+        ({"eod": "none", "eod_token": "eos"}, "another name for eod"),
     ],
 )
 def test_bad_options_are_refused_before_anything_is_written(tmp_path, options, message):
@@ -166,3 +170,27 @@ def test_a_dry_run_writes_nothing_and_estimates_well(tmp_path, monkeypatch):
     manifest = build(source, tmp_path / "out", format="raw")
     assert plan["estimate"]["tokens"] == pytest.approx(manifest.splits["train"].tokens, rel=0.1)
     assert plan["estimate"]["output_bytes"] == pytest.approx(manifest.files[0].size, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [
+        (["train", "extra"], {"max_tokens": 2000}),
+        (["train", "extra"], {"max_tokens": "extra=2K"}),
+        (["train"], {"max_tokens": 5000, "split_ratios": "train=0.5,val=0.5"}),
+        (["train"], {"max_tokens": "train=2K", "split_ratios": "train=0.5,val=0.5"}),
+    ],
+)
+def test_the_estimate_applies_each_budget_to_its_own_split(tmp_path, names, options):
+    inputs = {name: write_jsonl(tmp_path / f"{name}.jsonl", make_texts(400)) for name in names}
+    estimate = build(inputs, None, dry_run=True, **options)["estimate"]
+    splits = build(inputs, tmp_path / "out", **options).splits.values()
+    assert estimate["tokens"] == pytest.approx(sum(split.tokens for split in splits), rel=0.2)
+
+
+def test_an_open_jsonl_file_and_a_generator_of_paths_are_not_taken_for_documents(tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", ["a"])
+    with source.open() as file, pytest.raises(UsageError, match="Give the file's path"):
+        build(file, tmp_path / "out")
+    with pytest.raises(TokenmillError, match=r"sorted\(paths\)"):
+        build(tmp_path.glob("*.jsonl"), tmp_path / "out")

@@ -1,7 +1,6 @@
 """`tokenmill.build`: text to a dataset."""
 
 import contextlib
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from tokenmill.pipeline.output import claim, disk_errors, own_paths, resolve_out
 from tokenmill.pipeline.preparing import BuildPlan, plan_build
 from tokenmill.pipeline.progress import Notices, log
 from tokenmill.pipeline.publishing import likely_files, publish
-from tokenmill.pipeline.values import Count, parse_names
+from tokenmill.pipeline.values import Count, either, parse_names
 from tokenmill.storage import PathLike
 from tokenmill.store.manifest import Manifest
 
@@ -81,7 +80,7 @@ def build(
     """
     layout = parse_layout(
         format=format,
-        seq_len=context_length if seq_len is None else seq_len,
+        seq_len=either("seq_len", seq_len, "context_length", context_length),
         row_len=row_len,
         pack=pack,
         remainder=remainder,
@@ -97,7 +96,7 @@ def build(
     )
     check_layout(layout)
     options = parse_options(
-        eod=eod if eod_token is None else eod_token,
+        eod=either("eod", eod, "eod_token", eod_token, "auto"),
         bos=bos,
         special_tokens=special_tokens,
         engine=engine,
@@ -134,7 +133,7 @@ def build(
         for notice in found.notices:
             log.warning("%s", notice)
         notices = Notices()
-        plan = plan_build(found, tokenizers.load(os.fspath(tokenizer)), options, layout, notices)
+        plan = plan_build(found, tokenizers.load(tokenizer), options, layout, notices)
         if folder is None or dry_run:
             return estimate(plan, execution.cores)
         return _build(plan, folder, store, execution, notices)

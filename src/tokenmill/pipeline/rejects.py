@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator
 
 from tokenmill import storage
@@ -25,6 +26,7 @@ class RejectList:
         self._skips, self.count = on_error == "skip", 0
         self.limit = max_rejects if self._skips else 0
         self._file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
 
     def add(self, source: Source, line: int, reason: str) -> None:
         place = describe_reject(source, line, reason)

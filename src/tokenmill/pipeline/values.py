@@ -41,6 +41,13 @@ def parse_seed(keyword: str, value: Any) -> int:
         raise UsageError(f"{flag(keyword)} takes a whole number, not {value!r}.") from None
 
 
+def either(keyword: str, value: Any, alias: str, aliased: Any, default: Any = None) -> Any:
+    """The value of an option that has two names."""
+    if aliased is not None and value not in (default, aliased):
+        raise UsageError(f"{alias} is another name for {keyword}. Give only one of them.")
+    return value if aliased is None else aliased
+
+
 def check_choice(keyword: str, value: Any, choices: Sequence[Any]) -> None:
     if value not in choices:
         named = ", ".join(choice for choice in choices if choice)
@@ -51,9 +58,9 @@ def _by_split(keyword: str, value: str | Mapping[str, Any], example: str) -> dic
     pairs = (
         value.items()
         if isinstance(value, Mapping)
-        else [item.partition("=")[::2] for item in value.split(",")]
+        else [item.partition("=")[::2] for item in str(value).split(",")]
     )
-    parsed = {name.strip(): item for name, item in pairs}
+    parsed = {str(name).strip(): item for name, item in pairs}
     if (
         not parsed
         or len(parsed) < len(pairs)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import os
 import posixpath
 import stat
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.sources import arguments, folders
+from tokenmill.sources import arguments, folders, names
 from tokenmill.sources.arguments import SPLIT_NAME, WILDCARD
 from tokenmill.sources.compression import BLOCK_BYTES
 from tokenmill.sources.folders import Listing, some
@@ -148,6 +149,8 @@ def _add(found: _Found, split: str | None, items: Any) -> None:
             f"A {type(items).__name__} is no input. Give a path, a list of paths, "
             "or an ordered iterable of strings or records."
         )
+    elif isinstance(items, io.IOBase) and names.holds_records(str(getattr(items, "name", ""))):
+        raise UsageError("Each raw line of an open file would become a document. Give the file's path.")
     elif isinstance(items, list | tuple) and arguments.are_arguments(items):
         for item in items:
             _add(found, split, item)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -71,6 +72,8 @@ def sniff_items(feed: Feed, source: Source, options: ReadOptions) -> Layout:
     for item in itertools.islice(feed.peek(), fields.SAMPLE_RECORDS):
         if isinstance(item, pa.RecordBatch):
             return choose_columns(item.schema, Layout("table"), source, options)
+        if isinstance(item, os.PathLike):
+            raise source.fault("it yields paths, not documents. Give them as a list, such as sorted(paths).")
         sample.append(item)
         values = item.values() if isinstance(item, dict) else [item]
         size += sum(len(value) for value in values if isinstance(value, str | bytes))

@@ -18,6 +18,11 @@ _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.json)(@.+)?", re.ASCII)
 
 def load(name: storage.PathLike) -> Tokenizer:
     """`name` is a tokenizer.json or its folder, else a bundled name, else a Hub id."""
+    if not isinstance(name, str | os.PathLike):
+        raise UsageError(
+            f"The tokenizer is given by its name or path, not as a {type(name).__name__} object. "
+            "Save a loaded one with save_pretrained(FOLDER), and pass that folder."
+        )
     text = os.fspath(name)
     if not text:
         raise UsageError(f"--tokenizer is empty. Give a Hub id, a folder or a {_FILE}. {bundled.suggest('')}")
