@@ -1,6 +1,8 @@
 """Other people's files: what is inferred, what is asked for, and converting them."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pipeline_support import (
     EOD,
@@ -164,3 +166,63 @@ def test_a_folder_or_file_inside_a_dataset_finds_its_manifest(tmp_path):
         found = find_dataset(tmp_path / path)
         assert (list(found.files), found.manifest.eod) == (["val"], EOD)
     assert stream(tmp_path / "train/shard_00001.arrayrecord") == joined(DOCUMENTS)[2997 : 2 * 2997]
+
+
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [
+        ("tokens_combined_000000.bin", "combined"),
+        ("tokens_qa_000001.bin", "qa"),
+        ("part-0.parquet", "train"),
+        ("shard_99.bin", "train"),
+        ("7.parquet", "train"),
+        ("val-1.parquet", "val"),
+        ("test-1-of-2.parquet", "test"),
+        ("stage2.bin", "stage2"),
+    ],
+)
+def test_a_shards_number_is_no_part_of_its_split(name, split):
+    assert split_of(name, stem_names_split=not name.startswith("tokens_")) == split
+
+
+def parquet_file(path, **columns):
+    path.parent.mkdir(exist_ok=True)
+    pq.write_table(pa.table(columns), path)
+    return path
+
+
+def test_wide_unsigned_ids_merge_with_signed_ones(tmp_path):
+    wide = raw_file(tmp_path / "wide", range(1000, 1100), "<u8")
+    signed = parquet_file(tmp_path / "signed/train.parquet", input_ids=[[1, 2, 3], [4, 5]])
+    tokenmill.convert([wide, signed], tmp_path / "out", format="raw", dtype="int64")
+    assert stream(tmp_path / "out") == [*range(1000, 1100), 1, 2, 3, 4, 5]
+
+
+def test_a_mask_in_only_some_files_is_not_dropped(tmp_path):
+    files = [
+        parquet_file(tmp_path / "in/000.parquet", input_ids=[[1, 2], [3]]),
+        parquet_file(tmp_path / "in/001.parquet", input_ids=[[4, 5], [6]], labels=[[-100, 5], [6]]),
+    ]
+    with pytest.raises(TokenmillError, match="has the column labels"):
+        tokenmill.convert(tmp_path / "in", tmp_path / "out")
+    tokenmill.convert(files, tmp_path / "out")
+    assert documents(tmp_path / "out", column="mask") == [[1, 1], [1], [0, 1], [1]]
+
+
+def test_a_separator_that_the_documents_lack_is_not_assumed(tmp_path):
+    bare = parquet_file(tmp_path / "bare/train.parquet", input_ids=[[1, 2], [3]])
+    ended = parquet_file(tmp_path / "ended/train.parquet", input_ids=[[1, 2, EOD], [3, EOD]])
+    assert tokenmill.convert(ended, tmp_path / "a", format="raw", tokenizer=gpt2()).eod == EOD
+    guessed = tokenmill.convert(bare, tmp_path / "b", format="raw", tokenizer=gpt2())
+    assert guessed.eod is None
+    assert "No separator is known" in " ".join(guessed.notices)
+    named = tokenmill.convert(bare, tmp_path / "c", format="raw", source_eod=9)
+    assert "do not end in the separator, 9" in " ".join(named.notices)
+
+
+def test_the_output_cannot_lie_in_a_foreign_folder(tmp_path):
+    raw_file(tmp_path, joined(DOCUMENTS))
+    with pytest.raises(TokenmillError, match="is being read"):
+        tokenmill.convert(tmp_path, tmp_path / "out", format="raw")
+    tokenmill.convert(tmp_path / "train.bin", tmp_path / "out", format="raw")
+    assert stream(tmp_path / "out") == joined(DOCUMENTS)

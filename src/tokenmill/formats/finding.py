@@ -70,7 +70,8 @@ def _ours(folder: str, manifest: Manifest, within: str) -> StoredDataset:
             name: sizes for name, sizes in files.items() if any(_is_within(file, within) for file in sizes)
         }
     sizes = next(iter(files.values()))
-    if within in sizes and sum(name.endswith(posixpath.splitext(within)[1]) for name in sizes) > 1:
+    beside = [name for name in sizes if posixpath.dirname(name) == posixpath.dirname(within)]
+    if within in sizes and sum(name.endswith(posixpath.splitext(within)[1]) for name in beside) > 1:
         return _one_shard(folder, manifest, within)
     return StoredDataset(folder, manifest.format, manifest, files)
 

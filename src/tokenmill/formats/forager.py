@@ -29,7 +29,7 @@ _PROBED_ROWS = 64
 
 
 def _has_masks(target: Target) -> bool:
-    return target.data.mask is not None or target.data.row_ends is not None
+    return target.data.mask is not None or target.is_best_fit
 
 
 def _data_name(target: Target, shard: Shard) -> str:

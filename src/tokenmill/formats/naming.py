@@ -8,9 +8,14 @@ from itertools import pairwise
 
 from tokenmill.errors import TokenmillError
 
-_USUAL_SPLIT = re.compile(r"(?:^|[_.-])(train|validation|valid|val|test|dev|eval)(?:$|[_.-])")
+_USUAL_NAMES = "train|validation|valid|val|test|dev|eval"
+_USUAL_SPLIT = re.compile(rf"(?:^|[_.-])({_USUAL_NAMES})(?:$|[_.-])")
 _NUMBERED = re.compile(r"(.*?)(\d{3,})(?:-of-(\d+))?(\D*)")
 _SHARD_NUMBER = re.compile(r"[_.-]?\d{3,}(-of-\d+)?")
+_NO_SPLIT = ("", "shard", "part", "data", "chunk")
+# A short number may be part of a split's name, as in `stage2`, unless it follows one of these words.
+_SHORT_NUMBERED = re.compile(rf"({'|'.join(_NO_SPLIT)}|{_USUAL_NAMES})[_.-]?\d+(?:-of-\d+)?")
+_OUR_LLMC_NAME = re.compile(r"tokens_(.+)_\d{6}\.bin")
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
@@ -26,12 +31,16 @@ def split_of(name: str, *, stem_names_split: bool) -> str:
     folder = "" if folder == "data" else folder.removeprefix("data/")
     if folder:
         return folder if not usual or usual[1] == posixpath.basename(folder) else f"{folder}/{usual[1]}"
+    if ours := _OUR_LLMC_NAME.fullmatch(file):
+        return ours[1]
+    if numbered := _SHORT_NUMBERED.fullmatch(stem):
+        return "train" if numbered[1] in _NO_SPLIT else numbered[1]
     unnumbered = _SHARD_NUMBER.sub("", stem)
     if stem_names_split and (unnumbered == stem or "-of-" in stem):
         return unnumbered or "train"
     if usual:
         return usual[1]
-    return unnumbered if stem_names_split and unnumbered not in ("", "shard", "part", "data") else "train"
+    return unnumbered if stem_names_split and unnumbered not in _NO_SPLIT else "train"
 
 
 def group_by_split(

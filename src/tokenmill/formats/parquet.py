@@ -16,6 +16,7 @@ from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
 from tokenmill.storage.sink import Sink
 from tokenmill.store.blocks import Block, row_lengths
 from tokenmill.store.columns import Array, Column, Ints, Joined, gather_pieces
+from tokenmill.store.joining import common_dtype
 from tokenmill.store.split import END, MASK, Split
 
 _IGNORED_LABEL = -100
@@ -189,6 +190,18 @@ def _survey(files: SplitFiles, name: str) -> tuple[np.dtype[Any], list[_GroupFac
     return np.dtype(ids.to_pandas_dtype()), groups
 
 
+def _refuse_other_columns(groups: Sequence[_GroupFacts]) -> None:
+    """A mask that only some of the files hold would be lost."""
+    for group in groups:
+        for name in ("labels", "seq_lengths", *_MASK_COLUMNS):
+            if (name in group.values) != (name in groups[0].values):
+                raise TokenmillError(
+                    f"Only one of {storage.redact(groups[0].file.path)} and "
+                    f"{storage.redact(group.file.path)} has the column {name}. "
+                    "Give the files one by one to `tokenmill convert`, which merges them."
+                )
+
+
 def _mask_columns(groups: Sequence[_GroupFacts], ours: bool) -> list[str]:
     """As in TRL, labels overrule the masks. A foreign column that hides nothing is no mask."""
     present = groups[0].values
@@ -213,10 +226,11 @@ def _equal_width(groups: Sequence[_GroupFacts]) -> int | None:
 
 def _read(files: SplitFiles) -> Split:
     surveys = [_survey(files, name) for name in files.named(".parquet")]
-    dtype = np.result_type(*{dtype for dtype, _ in surveys})
+    dtype = common_dtype(dtype for dtype, _ in surveys)
     groups = [group for _, found in surveys for group in found]
     if not groups:
         raise TokenmillError(f"{files.shown(files.named('.parquet')[0])} holds no tokens.")
+    _refuse_other_columns(groups)
     counts = [group.values["input_ids"] for group in groups]
     shifts, ours = [0, *accumulate(counts[:-1])], bool(files.token_counts)
 

@@ -24,6 +24,7 @@ class Target:
     compression: str | None
     tokenizer_name: str | None
     is_only_split: bool
+    is_best_fit: bool  # padded splits that were combined have unequal rows too
 
     def stored_position(self, position: int) -> int:
         """A position between rows, counted with the padding."""

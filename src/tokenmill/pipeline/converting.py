@@ -80,7 +80,7 @@ def convert(
     paths = [datasets] if isinstance(datasets, str | os.PathLike) else list(datasets)
     if not paths:
         raise UsageError("Give at least one dataset to convert.")
-    with disk_errors():
+    with disk_errors(), storage.one_revision():
         folder, wanted = resolve_output(out), parse_names(splits)
         sources = open_sources(paths, wanted, tokenizer, source_dtype, source_eod)
         layout = _inherit(layout, sources)
@@ -134,7 +134,9 @@ def _check(sources: Sources, layout: Layout, splits: list[str], folder: str) -> 
     if sources.tokenizer is not None:
         choose_dtype(layout, sources.tokenizer.vocab_size)
     for dataset in sources.datasets:
-        if os.path.realpath(dataset.folder) == os.path.realpath(folder):
+        source, out = os.path.realpath(dataset.folder), os.path.realpath(folder)
+        if out == source or (dataset.is_whole_folder and out.startswith(source + "/")):
             raise UsageError(
-                f"{storage.redact(folder)} is being read, so it cannot be the output. Choose another folder."
+                f"{storage.redact(dataset.folder)} is being read, so it cannot be the output or hold it. "
+                "Choose another folder."
             )

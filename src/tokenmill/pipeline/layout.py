@@ -1,6 +1,7 @@
 """The layout options that `build` and `convert` share, checked against the format."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -133,6 +134,11 @@ def _check_rows(layout: Layout) -> None:
             f"{name} is read as one stream, so the padding of --pack best-fit would be "
             "trained on. Use concat."
         )
+    if layout.format == "parquet" and layout.combined and packed["remainder"] and not packed["pack"]:
+        raise UsageError(
+            f"In {name}, --remainder pad would give the --combined split other columns than the rest, which "
+            '`datasets` refuses. Leave out --combined, and load split="train+val".'
+        )
     row_len, seq_len = geometry
     if row_len - seq_len not in (0, 1) or seq_len < 1 or row_len >= 1 << 31:
         raise UsageError(
@@ -149,10 +155,13 @@ def check_split_names(layout: Layout, names: Sequence[str]) -> None:
             f"The splits {', '.join(names)} would share files on a disk that ignores case. Rename one."
         )
     for name in names:
-        if layout.format == "parquet" and "-" in name:
+        if layout.format == "parquet" and not re.fullmatch(r"\w+(\.\w+)*", name):
             raise UsageError(
-                f"`datasets` does not accept a hyphen in the split name {name!r}. Use an underscore."
+                f"`datasets` does not accept the split name {name!r}. Use no hyphen: only letters, digits "
+                "and underscores, with single dots between them."
             )
+        if layout.format == "parquet" and name == "all":
+            raise UsageError("`datasets` reserves the split name 'all' for all splits together. Rename it.")
 
 
 def choose_dtype(layout: Layout, vocab_size: int) -> np.dtype[Any]:

@@ -26,12 +26,14 @@ T = TypeVar("T")
 
 _SPELLING = {"dtype": "--source-dtype", "eod": "--source-eod"}
 _DECODED_FORMATS = ("arrayrecord", "parquet")
+_PROBED_DOCUMENTS = 64
 
 
 @dataclass(frozen=True)
 class SourceDataset:
     name: str  # publishable
     folder: str
+    is_whole_folder: bool  # of foreign files, so that anything written below it would become part of it
     manifest: Manifest | None
     splits: dict[str, OpenedSplit]
     stamps: list[Any]  # of a foreign dataset's files, since its fingerprint is only sampled
@@ -44,6 +46,7 @@ class Sources:
     eod: int | None
     eod_text: str | None
     knows_eod: bool  # None as the separator may mean that there is none
+    bos: int | None
 
     @property
     def opened(self) -> list[OpenedSplit]:
@@ -71,6 +74,7 @@ def _agreed(values: Sequence[T], what: str) -> T | None:
 
 
 def _open(path: storage.PathLike, hints: Hints, wanted: Sequence[str] | None) -> SourceDataset:
+    path = storage.resolve(path)
     stored = find_dataset(path)
     manifest = stored.manifest
     names = [name for name, files in stored.files.items() if files]
@@ -86,8 +90,9 @@ def _open(path: storage.PathLike, hints: Hints, wanted: Sequence[str] | None) ->
         else [storage.join(stored.folder, file) for name in names for file in stored.files[name]]
     )
     return SourceDataset(
-        name=posixpath.basename(storage.redact(storage.resolve(path))),
+        name=posixpath.basename(storage.redact(path)),
         folder=stored.folder,
+        is_whole_folder=manifest is None and path == stored.folder,
         manifest=manifest,
         splits={name.replace("/", "_"): open_split(stored, name, hints) for name in names},
         stamps=[(found.size, found.stamp) for found in map(storage.info, paths) if found],
@@ -128,12 +133,29 @@ def open_sources(
     eod = _agreed(known, f"the separator ({', '.join(map(str, dict.fromkeys(known)))})")
     eod_text = next((manifest.eod_text for manifest in manifests if manifest.eod_text), None)
     if tokenizer is not None and source_eod is None and not known:
-        # The tokenizer's usual separator is taken only if the scan then finds it in the data.
+        # The tokenizer's usual separator is taken only if the data has it: at its bounds, else in the scan.
         eod = tokenizers.choose_eod(loaded, "auto")
+        eod = None if any(_ends_otherwise(split.data, eod) for split in opened) else eod
     if tokenizer is not None and eod is not None:
         eod_text = tokenizers.token_text(loaded, eod)
     knows_eod = eod is not None or bool(known) or source_eod == "none"
-    return Sources(datasets, infos[0] if infos else None, eod, eod_text, knows_eod)
+    bos = _agreed([_bos(manifest, eod) for manifest in manifests], "whether documents begin with a BOS")
+    return Sources(datasets, infos[0] if infos else None, eod, eod_text, knows_eod, bos)
+
+
+def _bos(manifest: Manifest, eod: int | None) -> int | None:
+    """In llmc, a lone BOS that is named as the separator is moved like one, and is a BOS no more."""
+    return (
+        None if manifest.format == "llmc" and manifest.eod is None and manifest.bos == eod else manifest.bos
+    )
+
+
+def _ends_otherwise(data: Split, eod: int | None) -> bool:
+    """Whether there are document bounds, and none of the first documents ends in `eod`."""
+    if data.ends is None:
+        return False
+    ends = data.ends.read(0, min(len(data.ends), _PROBED_DOCUMENTS))
+    return bool(ends.any()) and eod not in data.tokens.take(ends[ends > 0] - 1).tolist()
 
 
 def check_sources(sources: Sources, layout: Layout) -> None:
@@ -164,9 +186,14 @@ def _stream(
         notices.add(
             "Best-fit packing had cut the long documents of the source. Each piece is now a document."
         )
+    if eod is not None and split.manifest is None and _ends_otherwise(data, eod):
+        notices.add(
+            f"The first documents of the split {split.name!r} do not end in the separator, {eod}, "
+            "and none is added. Check --source-eod."
+        )
     finds_bounds = data.ends is None and eod is not None
     if len(data.tokens) and (finds_bounds or split.tokenizer is None):
-        scanned = scan(runner, folder, label, data, eod if finds_bounds else None)
+        scanned = scan(runner, folder, label, data, eod if finds_bounds else None, sources.bos)
         data, highest, tokenizer = scanned.data, scanned.highest, sources.tokenizer
         if scanned.lowest < 0 or (tokenizer and highest >= tokenizer.vocab_size):
             owner = f"no token of {tokenizer.name}" if tokenizer else "no token"
@@ -206,9 +233,8 @@ def merge(runner: Runner, work: str, sources: Sources, layout: Layout, notices: 
         layout.spec.holds_bounds and not layout.geometry
     )
     if not keeps_bounds and any(split.data.ends is not None for split in sources.opened):
-        notices.add(
-            f"--format {layout.format} keeps no document bounds here. Only the separators will mark them."
-        )
+        marks = "No separator is known to" if sources.eod is None else "Only the separators will"
+        notices.add(f"--format {layout.format} keeps no document bounds here. {marks} mark them.")
     splits = {}
     for name, streams in parts.items():
         data = join_splits(streams)
@@ -225,7 +251,7 @@ def merge(runner: Runner, work: str, sources: Sources, layout: Layout, notices: 
         tokenizer=sources.tokenizer,
         eod=sources.eod,
         eod_text=sources.eod_text,
-        bos=_agreed([manifest.bos for manifest in manifests], "whether documents begin with a BOS"),
+        bos=sources.bos,
         tokenization=manifests[0].tokenization if len(sources.datasets) == len(manifests) == 1 else {},
         inputs=sources.inputs,
     )

@@ -51,6 +51,7 @@ def _targets(
             compression=layout.compression,
             tokenizer_name=material.tokenizer.name if material and material.tokenizer else None,
             is_only_split=len(arranged) == 1,
+            is_best_fit=material is not None and layout.packing(material.has_conversations) == "best-fit",
         )
         for name, item in arranged.items()
     }

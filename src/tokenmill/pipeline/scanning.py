@@ -11,7 +11,7 @@ from tokenmill.pipeline import progress
 from tokenmill.pipeline.execution import Runner
 from tokenmill.pipeline.work import Shared, read_record, write_record
 from tokenmill.storage.sink import Sink
-from tokenmill.store.columns import Column, Constant, FileColumn, Joined
+from tokenmill.store.columns import Array, Column, Constant, FileColumn, Ints, Joined
 from tokenmill.store.split import END, Split
 from tokenmill.store.views import Slice
 
@@ -32,6 +32,15 @@ class _Scan:
     label: str
     tokens: Column
     eod: int | None  # None: look for no separators
+    is_also_bos: bool
+
+
+def _document_ends(scan: _Scan, tokens: Array, position: int) -> Ints:
+    is_end = tokens == scan.eod
+    if scan.is_also_bos:  # one that follows a separator, or nothing, opens a document
+        before = not position or scan.tokens.read(position - 1, position)[0] == scan.eod
+        is_end &= ~np.append(before, is_end[:-1])
+    return position + np.flatnonzero(is_end) + 1
 
 
 def _scan_range(shared: Shared[_Scan], edges: tuple[int, int]) -> dict[str, int]:
@@ -45,7 +54,7 @@ def _scan_range(shared: Shared[_Scan], edges: tuple[int, int]) -> dict[str, int]
             record["lowest"] = min(record["lowest"], int(tokens.min()))
             record["highest"] = max(record["highest"], int(tokens.max()))
             if scan.eod is not None:
-                ends = position + np.flatnonzero(tokens == scan.eod) + 1
+                ends = _document_ends(scan, tokens, position)
                 file.write(ends.astype(END))
                 record["separators"] += len(ends)
                 record["last_end"] = int(ends.max(initial=record["last_end"]))
@@ -54,11 +63,11 @@ def _scan_range(shared: Shared[_Scan], edges: tuple[int, int]) -> dict[str, int]
     return dict(record)
 
 
-def scan(runner: Runner, folder: str, label: str, data: Split, eod: int | None) -> Scanned:
+def scan(runner: Runner, folder: str, label: str, data: Split, eod: int | None, bos: int | None) -> Scanned:
     """With `eod`, documents end at each separator, and what follows the last one is a document too."""
     total, width = len(data.tokens), data.tokens.dtype.itemsize
     ranges = list(pairwise([*range(0, total, SCAN_TOKENS), total]))
-    shared = runner.share(folder, _Scan(folder, label, data.tokens, eod))
+    shared = runner.share(folder, _Scan(folder, label, data.tokens, eod, bos == eod))
     bar, records = progress.current.get(), []
     bar.begin("Scanning", total * width)
     for record, (start, stop) in zip(

@@ -20,6 +20,7 @@ from tokenmill.storage.files import (
     write_bytes,
 )
 from tokenmill.storage.paths import PathLike, is_remote, join, redact, resolve
+from tokenmill.storage.remote import one_revision
 
 __all__ = [
     "FileInfo",
@@ -31,6 +32,7 @@ __all__ = [
     "is_remote",
     "join",
     "list_files",
+    "one_revision",
     "open_read",
     "publish",
     "read_bytes",

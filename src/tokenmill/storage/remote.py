@@ -1,8 +1,10 @@
 """Object stores and the Hub, through fsspec, with bounded retries."""
 
+import contextlib
 import io
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from tokenmill.errors import TokenmillError, import_extra
@@ -13,6 +15,7 @@ T = TypeVar("T")
 RETRY_PAUSES = (0.1, 0.4, 1.5, 4.0, 10.0)
 _MULTIPART_BYTES = 32 << 20
 _LASTING_STATUSES = (400, 401, 403, 404)
+_commits: ContextVar[dict[tuple[str, str, str], str]] = ContextVar("commits")
 
 
 def filesystem(url: str) -> tuple[Any, str]:
@@ -60,6 +63,16 @@ def call(url: str, action: Callable[[Any, str], T]) -> T:
             time.sleep(pause)
 
 
+@contextlib.contextmanager
+def one_revision() -> Iterator[None]:
+    """Within this, all URLs of one branch of a Hub repository are pinned to the same commit."""
+    token = _commits.set({})
+    try:
+        yield
+    finally:
+        _commits.reset(token)
+
+
 def pin(url: str) -> str:
     """Give a Hub URL its commit, so that a push to the repository cannot change a run."""
     if not url.startswith("hf://"):
@@ -69,9 +82,12 @@ def pin(url: str) -> str:
         from huggingface_hub import HfApi
 
         found = fs.resolve_path(path)
-        commit = HfApi().repo_info(found.repo_id, repo_type=found.repo_type, revision=found.revision).sha
+        commits, branch = _commits.get({}), (found.repo_type, found.repo_id, found.revision)
+        if branch not in commits:
+            answer = HfApi().repo_info(found.repo_id, repo_type=found.repo_type, revision=found.revision)
+            commits[branch] = str(answer.sha)
         kind = "" if found.repo_type == "model" else f"{found.repo_type}s/"
-        return f"hf://{kind}{found.repo_id}@{commit}/{found.path_in_repo}".rstrip("/")
+        return f"hf://{kind}{found.repo_id}@{commits[branch]}/{found.path_in_repo}".rstrip("/")
 
     try:
         return call(url, pinned)

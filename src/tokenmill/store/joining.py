@@ -1,15 +1,22 @@
 """Whole splits put end to end, or cut short."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from tokenmill.store.columns import Array, Column, Constant, Joined
 from tokenmill.store.split import CONVERSATION, END, MASK, ORIGIN, UNKNOWN_SOURCE, Split
 from tokenmill.store.views import ClippedEnds, Progression, Slice, Transformed
+
+
+def common_dtype(dtypes: Iterable[np.dtype[Any]]) -> np.dtype[Any]:
+    """NumPy would join uint64 and a signed type as floats."""
+    dtype = np.result_type(*set(dtypes))
+    return dtype if dtype.kind in "iu" else np.dtype(np.int64)
 
 
 def join_splits(parts: Sequence[Split]) -> Split:
@@ -19,7 +26,7 @@ def join_splits(parts: Sequence[Split]) -> Split:
     if len(parts) == 1:
         return parts[0]
     shifts = [0, *accumulate(len(part.tokens) for part in parts[:-1])]
-    dtype = np.result_type(*{part.tokens.dtype for part in parts})
+    dtype = common_dtype(part.tokens.dtype for part in parts)
     joined = replace(parts[0], tokens=Joined([part.tokens for part in parts], dtype), ends=None, origins=None)
     if any(part.mask is not None for part in parts):
         masks = [Constant(1, len(part.tokens), MASK) if part.mask is None else part.mask for part in parts]
