@@ -7,11 +7,12 @@ import multiprocessing
 import os
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
 import pytest
-from pipeline_support import TINY, command, contents, gpt2, make_texts, slow_down, write_jsonl
+from pipeline_support import TINY, command, contents, data_files, gpt2, make_texts, slow_down, write_jsonl
 
 import tokenmill
 from tokenmill import TokenmillError
@@ -190,3 +191,21 @@ def test_any_standard_executor(tmp_path, corpus, kind):
     ):
         tokenmill.build(source, tmp_path, tokenizer=gpt2(), executor=executor, **LAYOUT)
     assert contents(tmp_path) == expected
+
+
+def test_workers_read_and_write_a_bucket(tmp_path, client, s3):
+    # They were started before the stand-in, and have yet to make an S3 client.
+    client.run(lambda environment: os.environ.update(environment), s3.environment)
+    source = write_jsonl(tmp_path / "in/a.jsonl", make_texts(80)).parent
+    options = {
+        "tokenizer": gpt2(),
+        "format": "arrayrecord",
+        "seq_len": 32,
+        "shuffle": True,
+        "shard_tokens": 2000,
+    }
+    local = tokenmill.build(source, tmp_path / "local", **options)
+    remote = tokenmill.build(s3.upload(source, "in"), f"{s3.url}/out", executor=client, **options)
+    assert remote.fingerprint == local.fingerprint
+    assert data_files(s3.download("out")) == data_files(contents(tmp_path / "local"))
+    assert all(client.run(lambda: "s3fs" in sys.modules).values())

@@ -54,7 +54,6 @@ def _local_client(distributed: Any, cores: int, stack: contextlib.ExitStack) -> 
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
-        dashboard=False,
         memory_limit=0,
         silence_logs=logging.CRITICAL,
     )

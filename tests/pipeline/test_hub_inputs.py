@@ -1,0 +1,117 @@
+"""Reading `hf://datasets/...` with the real client, from a stand-in whose branch moves on in mid-run."""
+
+import json
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hub_standin import TOKEN, StandInHub
+from pipeline_support import contents, documents, gpt2, joined, make_texts, reference_documents, write_jsonl
+
+import tokenmill
+
+REPO = "me/corpus"
+TEXTS = make_texts(120)
+# One process for all of them, since the client reads its endpoint when it is imported.
+SCRIPT = """
+import json, sys, tokenmill
+tokenizer, out = sys.argv[1:]
+hub, results = "hf://datasets/me", {}
+for name, inputs in {
+    "moving": f"{hub}/moving/*/*",
+    "folder": f"{hub}/corpus/text",
+    "glob": f"{hub}/corpus/text/*.parquet",
+    "branch": f"{hub}/corpus@short/**/*.jsonl",
+}.items():
+    tokenmill.build(inputs, f"{out}/{name}", tokenizer=tokenizer)
+tokenmill.convert([f"{hub}/tokens", f"{hub}/tokens"], f"{out}/converted")
+rows = tokenmill.open(f"{hub}/published", seq_len=7, cache_dir=f"{out}/cache")
+results["rows"] = rows.take(range(len(rows))).tolist()
+for name in ("me/none", "me/corpus@none", "me/corpus/none/*.jsonl"):
+    try:
+        tokenmill.build(f"hf://datasets/{name}", f"{out}/none", tokenizer=tokenizer)
+    except tokenmill.TokenmillError as error:
+        results[name] = str(error)
+print(json.dumps(results))
+"""
+
+
+class MovingHub(StandInHub):
+    """Someone pushes to a repository of `pushes` as soon as its files are first looked at."""
+
+    def __init__(self):
+        super().__init__()
+        self.pushes = {}
+
+    def take_fault(self, method, path):
+        for repository in list(self.pushes):
+            if any(f"{repository}/{call}/" in path for call in ("tree", "paths-info", "resolve")):
+                self.commit(repository, self.pushes.pop(repository))
+        return super().take_fault(method, path)
+
+
+def parquet(texts):
+    pq.write_table(pa.table({"text": texts}), buffer := pa.BufferOutputStream(), row_group_size=20)
+    return buffer.getvalue().to_pybytes()
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("hub")
+
+    def jsonl(texts):
+        return write_jsonl(out / "lines", texts).read_bytes()
+
+    tokenmill.build(iter(TEXTS), out / "store", tokenizer=gpt2())
+    store, later = contents(out / "store"), ["pushed later"]
+    with MovingHub() as hub:
+        files = {"text/a.jsonl": jsonl(TEXTS[:40]), "README.md": b"# A corpus"}
+        files |= {"text/b.parquet": parquet(TEXTS[40:80]), "text/c.parquet": parquet(TEXTS[80:])}
+        hub.commit(REPO, files, private=True)
+        hub.commit(REPO, {"text/a.jsonl": jsonl(TEXTS[:5])}, branch="short")
+        hub.commit("me/moving", {"a/0.jsonl": jsonl(TEXTS[:40]), "b/0.parquet": parquet(TEXTS[40:])})
+        hub.pushes["me/moving"] = {"a/0.jsonl": jsonl(later), "b/1.parquet": parquet(later)}
+        for name in ("me/tokens", "me/published"):
+            hub.commit(name, store)
+            hub.pushes[name] = dict.fromkeys(store)
+        hub.inject("GET", "corpus/resolve/.*b.parquet", "short body")
+        hub.inject("GET", "corpus/resolve/.*a.jsonl", 503)
+        done = subprocess.run(
+            [sys.executable, "-c", SCRIPT, gpt2(), out],
+            env=hub.environment(out / "home"),
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+    assert done.returncode == 0, done.stderr
+    assert not hub.pushes
+    assert not any(fault.times for fault in hub.faults)
+    return out, json.loads(done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("name", "texts"),
+    [
+        ("folder", TEXTS),
+        ("glob", TEXTS[40:]),
+        ("branch", TEXTS[:5]),
+        ("moving", TEXTS),
+        ("converted", TEXTS * 2),
+    ],
+)
+def test_a_run_reads_one_revision(run, name, texts):
+    assert documents(run[0] / name) == reference_documents(texts)
+    assert TOKEN.encode() not in b"".join(contents(run[0] / name).values())
+
+
+def test_open_reads_one_revision(run):
+    expected = joined(reference_documents(TEXTS))
+    assert joined(run[1]["rows"]) == expected[: len(expected) // 8 * 8]
+
+
+def test_what_is_not_there_is_named(run):
+    assert "no such repository or revision" in run[1]["me/none"]
+    assert "no such repository or revision" in run[1]["me/corpus@none"]
+    assert "none/*.jsonl" in run[1]["me/corpus/none/*.jsonl"]
