@@ -31,6 +31,12 @@ def test_a_bos_that_was_moved_as_the_separator_is_no_bos(tmp_path):
     assert documents(tmp_path / "out") == reference_documents(TEXTS)
 
 
+@pytest.mark.parametrize("dtype", ["uint32", "int32"])
+def test_a_kept_store_of_another_type_than_the_output(tmp_path, dtype):
+    build(tmp_path / "out", dtype=dtype, keep_store=tmp_path / "store")
+    assert documents(tmp_path / "store") == documents(tmp_path / "out") == reference_documents(TEXTS)
+
+
 def test_padded_forager_splits_and_their_combination_have_one_layout(tmp_path):
     manifest = build(tmp_path, ["a", "b"], format="forager", seq_len=64, remainder="pad", combined=True)
     assert manifest.splits["a"].padding

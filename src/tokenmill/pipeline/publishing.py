@@ -91,9 +91,13 @@ def publish(
         arranged[COMBINED] = Arranged(join_splits(filled), Losses())
     targets = _targets(arranged, layout, dtype, material)
 
-    # Where nothing has moved, the tokenizing stage's shards are the store's.
+    # Where nothing has moved and the type is the same, the tokenizing stage's shards are the store's.
     adopts = layout.format == "native" and not layout.shuffle
-    pieces = {name: item.pieces if adopts else () for name, item in material.splits.items()}
+    pieces = {
+        name: item.pieces
+        for name, item in material.splits.items()
+        if adopts and item.data.tokens.dtype == dtype
+    }
     shards: dict[str, list[Shard]] = {}
     units: list[ExportUnit] = []
     for name, target in targets.items():
