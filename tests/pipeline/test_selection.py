@@ -195,3 +195,19 @@ def test_keep_store_holds_what_the_export_was_made_from(tmp_path):
     assert (
         tokenmill.convert(tmp_path / "store", tmp_path / "later", **layout).fingerprint == direct.fingerprint
     )
+
+
+@pytest.mark.parametrize("dedup", [False, True])
+def test_a_broken_file_past_the_budget_is_no_error_even_in_the_same_unit(tmp_path, monkeypatch, dedup):
+    monkeypatch.setattr("tokenmill.sources.cutting._MIN_UNIT_BYTES", 1 << 20)
+    texts = make_texts(20)
+    write_jsonl(tmp_path / "in/a.jsonl", texts)
+    (tmp_path / "in/b.jsonl.gz").write_bytes(b"\x1f\x8b")
+    expected, options = reference_documents(texts), {"tokenizer": gpt2(), "dedup": dedup}
+    for kept in (10, 20):
+        budget = sum(map(len, expected[:kept]))
+        tokenmill.build(tmp_path / "in", tmp_path / str(kept), max_tokens=budget, **options)
+        assert documents(tmp_path / str(kept)) == expected[:kept]
+    for _ in range(2):  # the part before the fault must not pass for a finished unit
+        with pytest.raises(tokenmill.TokenmillError, match=r"b\.jsonl\.gz: .*cut short"):
+            tokenmill.build(tmp_path / "in", tmp_path / "out", max_tokens=budget + 1, **options)

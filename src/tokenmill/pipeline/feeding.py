@@ -111,6 +111,8 @@ class _Feeder:
 
     def _take(self, task: Task, record: UnitRecord) -> None:
         self._selection.take(task, record)
+        if record.fault and self._selection.wants(task.split):
+            raise record.fault
         self._bytes, self._tokens = self._bytes + record.size, self._tokens + record.tokens
         self.resumed += record.resumed
 

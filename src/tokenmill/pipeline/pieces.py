@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tokenmill import storage
+from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.encoding import Documents
 from tokenmill.pipeline.ledger import Tally, Totals
 from tokenmill.pipeline.work import scratch_folder
@@ -47,6 +48,7 @@ class UnitRecord:
     totals: Totals
     rejects: int
     resumed: bool = False
+    fault: TokenmillError | None = None  # of a file: the unit ends there, which only a budget can excuse
 
     @property
     def tokens(self) -> int:

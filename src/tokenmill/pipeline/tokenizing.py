@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenmill import sources, storage
+from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.encoding import Encoding, encode_batch
 from tokenmill.pipeline.ledger import KEPT, Totals
 from tokenmill.pipeline.pieces import PieceWriter, UnitRecord, parse_record
@@ -49,10 +50,18 @@ def _tokenize(
     """Bad lines are listed whatever `--on-error` says, so that finished units hold under either policy."""
     encoding, sink = job.encoding, Sink(job.folder)
     writers: dict[int, PieceWriter] = {}
-    totals, line_count, rejects = Totals(), 0, 0
+    totals, line_count, rejects, fault = Totals(), 0, 0, None
+
+    def batches() -> Iterator[sources.Batch]:
+        nonlocal fault
+        try:
+            yield from sources.read(unit, encoding.read)
+        except TokenmillError as error:
+            fault = error
+
     with contextlib.ExitStack() as stack:
         side_file = functools.cache(lambda suffix: stack.enter_context(sink.file(unit.key + suffix)))
-        for batch in sources.read(unit, encoding.read):
+        for batch in batches():
             if stopped():
                 raise _Abandoned
             encoded = encode_batch(batch, split, encoding, threads)
@@ -73,9 +82,10 @@ def _tokenize(
         for writer in writers.values():
             writer.end()
     record = UnitRecord(
-        unit.key, unit.size, line_count, [w.piece() for w in writers.values()], totals, rejects
+        unit.key, unit.size, line_count, [w.piece() for w in writers.values()], totals, rejects, fault=fault
     )
-    write_record(storage.join(job.folder, f"{unit.key}.json"), record)
+    if fault is None:
+        write_record(storage.join(job.folder, f"{unit.key}.json"), record)
     return record
 
 
@@ -124,6 +134,7 @@ def _stream_records(
             raise fault
     finally:
         futures.wait(pending)
+        units.close()
 
 
 def task_records(

@@ -1,6 +1,6 @@
 """From tasks to units, and from units to batches."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -40,7 +40,7 @@ class _Meter:
             yield block
 
 
-def units(task: Task, options: ReadOptions) -> Iterator[Unit]:
+def units(task: Task, options: ReadOptions) -> Generator[Unit, None, None]:
     """At least one unit. Together their sizes make the task's, where that is known."""
     if not task.is_stream:
         yield Unit(task.key, task.size, task.piece)
