@@ -5,6 +5,7 @@ import functools
 import io
 import os
 import posixpath
+import select
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -184,7 +185,23 @@ def _add_argument(found: _Found, split: str | None, argument: PathLike) -> None:
 
 def _pipe_blocks(path: str | None) -> Iterator[bytes]:
     with open(path, "rb") if path else contextlib.nullcontext(sys.stdin.buffer) as file:
-        yield from iter(lambda: file.read(BLOCK_BYTES), b"")
+        while len(block := _read_block(file)) == BLOCK_BYTES:
+            yield block
+        if block:
+            yield block
+
+
+def _read_block(file: Any) -> bytes:
+    """Short only at the end. It waits in spells: a Ctrl-C that comes just before a read does not end it."""
+    block = bytearray()
+    while len(block) < BLOCK_BYTES:
+        with contextlib.suppress(ValueError):  # it has no descriptor that can be watched
+            if not select.select([file], [], [], 0.2)[0]:
+                continue
+        if not (data := file.read1(BLOCK_BYTES - len(block))):
+            break
+        block += data
+    return bytes(block)
 
 
 def _list_data(found: _Found, folder: str, listing: Listing) -> Listing:
