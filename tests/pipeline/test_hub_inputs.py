@@ -20,7 +20,7 @@ import json, sys, tokenmill
 tokenizer, out = sys.argv[1:]
 hub, results = "hf://datasets/me", {}
 for name, inputs in {
-    "moving": f"{hub}/moving/*/*",
+    "moving": [f"{hub}/moving/a", f"{hub}/moving/b/*.parquet"],
     "folder": f"{hub}/corpus/text",
     "glob": f"{hub}/corpus/text/*.parquet",
     "branch": f"{hub}/corpus@short/**/*.jsonl",

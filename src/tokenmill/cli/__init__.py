@@ -50,3 +50,5 @@ def main() -> None:
     except (TokenmillError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except KeyboardInterrupt:  # before Typer was listening for it
+        sys.exit(130)

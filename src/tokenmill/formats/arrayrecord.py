@@ -33,7 +33,8 @@ def _library() -> Any:
         from array_record.python import array_record_module
     except ImportError as error:
         raise TokenmillError(
-            "The arrayrecord format needs the array-record package, which runs on Linux and Apple "
+            "The arrayrecord format needs the array-record package, which needs Python 3.14 or older "
+            "on Linux and Apple "
             f"Silicon ({error})."
         ) from None
     return array_record_module

@@ -187,7 +187,7 @@ def _survey(files: SplitFiles, name: str) -> tuple[np.dtype[Any], list[_GroupFac
             if statistics and statistics.has_min_max and isinstance(statistics.min, int):
                 facts.lowest[column] = statistics.min
         groups += [facts] if facts.values["input_ids"] else []
-    return np.dtype(ids.to_pandas_dtype()), groups
+    return np.dtype(str(ids)), groups
 
 
 def _refuse_other_columns(groups: Sequence[_GroupFacts]) -> None:

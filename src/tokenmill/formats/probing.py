@@ -59,6 +59,8 @@ def bare_dtype(files: SplitFiles, names: Sequence[str], row_bytes: int | None = 
         return parse_dtype(files.hints.dtype)
     name = max(names, key=files.sizes.__getitem__)
     size = files.sizes[name]
+    if not size:
+        damaged(files, name, "it is empty")
     count = min(size // 8 * 8, _PROBE_BYTES) or size
     offsets = sorted({0, (size - count) // 16 * 8, (size - count) // 8 * 8})
     probe = b"".join(storage.read_range(files.path(name), offset, count) for offset in offsets)

@@ -18,17 +18,17 @@ _REASONS = {
 }
 # Each takes the count, summed over the splits.
 _WARNINGS = {
-    "separators_inside": "The text itself spells the separator {:,} times, and a trainer will take each "
-    "for the end of a document. Pass --special-tokens text to keep it as text.",
-    "repaired_surrogates": "{:,} documents held a lone surrogate, which became U+FFFD.",
-    "reasoning_dropped": "The chat template left out the reasoning of {:,} messages.",
-    "messages_dropped": "The chat template left out the text or the tool calls of {:,} messages. "
+    "separators_inside": "Separators that the text itself spells: {:,}. A trainer will take each for the "
+    "end of a document. Pass --special-tokens text to keep them as text.",
+    "repaired_surrogates": "Documents with a lone surrogate, which became U+FFFD: {:,}.",
+    "reasoning_dropped": "Messages whose reasoning the chat template left out: {:,}.",
+    "messages_dropped": "Messages whose text or tool calls the chat template left out: {:,}. "
     "Choose one that can express them, with --chat-template.",
-    "truncated_conversations": "{:,} conversations were longer than a row and lost their end.",
-    "overlong": "{:,} conversations were longer than a row and were dropped. "
+    "truncated_conversations": "Conversations that were longer than a row and lost their end: {:,}.",
+    "overlong": "Conversations dropped for being longer than a row: {:,}. "
     "Raise --seq-len, or pass --overlong truncate.",
-    "nothing_to_train": "{:,} conversations had nothing to train on and were dropped.",
-    "rejected": f"{{:,}} bad lines were left out. They are listed in {REJECTS}.",
+    "nothing_to_train": "Conversations dropped for having nothing to train on: {:,}.",
+    "rejected": f"Bad lines left out: {{:,}}. They are listed in {REJECTS}.",
 }
 
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokenmill import sources
+from tokenmill import sources, storage
 from tokenmill import tokenizer as tokenizers
 from tokenmill.errors import UsageError
 from tokenmill.pipeline.engines import tokenize
@@ -116,7 +116,7 @@ def build(
         train_on=train_on,
     )
     execution = parse_execution(workers, executor, scheduler, work_dir, force)
-    with disk_errors():
+    with disk_errors(), storage.one_revision():
         folder = None if dry_run and out is None else resolve_output(out)
         store = None if keep_store is None else resolve_output(keep_store)
         if store is not None and store == folder:

@@ -21,7 +21,7 @@ from tokenmill.pipeline.output import claim, disk_errors, resolve_output
 from tokenmill.pipeline.progress import Notices
 from tokenmill.pipeline.publishing import likely_files, publish
 from tokenmill.pipeline.recipe import Recipe
-from tokenmill.pipeline.values import Count, parse_names
+from tokenmill.pipeline.values import Count, either, parse_names
 from tokenmill.storage import PathLike
 from tokenmill.store.fingerprint import hash_json
 
@@ -62,7 +62,7 @@ def convert(
     """
     layout = parse_layout(
         format=format,
-        seq_len=context_length if seq_len is None else seq_len,
+        seq_len=either("seq_len", seq_len, "context_length", context_length),
         row_len=row_len,
         pack=pack,
         remainder=remainder,

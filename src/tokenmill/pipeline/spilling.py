@@ -33,20 +33,23 @@ class _Plan:
     pieces: Column  # the start and length of each, chunk by chunk
 
 
-def _spill_chunk(shared: Shared[_Plan], unit: tuple[int, int, int]) -> int:
+def _spill_chunk(shared: Shared[_Plan], unit: tuple[int, int, int]) -> tuple[int, bool]:
+    """How many tokens the chunk holds, and whether an earlier run had written it."""
     plan, (chunk, first, stop) = shared.get(), unit
     starts, lengths = plan.pieces.read(2 * first, 2 * stop).reshape(-1, 2).T
     low, high = int(starts.min()), int((starts + lengths).max())
     cuts = np.flatnonzero(np.diff(np.cumsum(lengths) // BLOCK_TOKENS)) + 1
-    for name, column in plan.columns.items():
-        if not storage.exists(storage.join(plan.folder, f"{name}.{chunk}")):
-            values = column.read(low, high)
-            with Sink(plan.folder, read_back=True).file(f"{name}.{chunk}") as file:
-                for some_starts, some_lengths in zip(
-                    np.split(starts, cuts), np.split(lengths, cuts), strict=True
-                ):
-                    file.write(gather_pieces(values, some_starts - low, some_lengths))
-    return int(lengths.sum())
+    missing = [
+        name for name in plan.columns if not storage.exists(storage.join(plan.folder, f"{name}.{chunk}"))
+    ]
+    for name in missing:
+        values = plan.columns[name].read(low, high)
+        with Sink(plan.folder, read_back=True).file(f"{name}.{chunk}") as file:
+            for some_starts, some_lengths in zip(
+                np.split(starts, cuts), np.split(lengths, cuts), strict=True
+            ):
+                file.write(gather_pieces(values, some_starts - low, some_lengths))
+    return int(lengths.sum()), not missing
 
 
 def _pieces(view: Rearranged) -> Iterator[tuple[Ints, Ints, Ints]]:
@@ -92,8 +95,8 @@ def spill(runner: Runner, folder: str, label: str, split: Split, spools: Spools)
     bar = progress.current.get()
     bar.begin("Reordering", len(view) * view.dtype.itemsize)
     units = ((chunk, int(firsts[chunk]), int(firsts[chunk] + counts[chunk])) for chunk in used)
-    for tokens in runner.map(functools.partial(_spill_chunk, shared), units):
-        bar.advance(tokens * view.dtype.itemsize, tokens)
+    for tokens, resumed in runner.map(functools.partial(_spill_chunk, shared), units):
+        bar.advance(tokens * view.dtype.itemsize, tokens, resumed=resumed)
 
     starts_column, spilled = new_starts.finish(), []
     for name, column in columns.items():

@@ -3,6 +3,7 @@
 import mmap
 import shutil
 import tempfile
+import weakref
 from collections.abc import Callable
 
 import numpy as np
@@ -20,6 +21,7 @@ class Spool:
     def __init__(self, dtype: DTypeLike, path: str | None = None, scratch: str | None = None) -> None:
         self._dtype, self._path, self._count = np.dtype(dtype), path, 0
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=scratch)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)  # one that is never finished
 
     def append(self, values: Array) -> None:
         self._file.write(np.ascontiguousarray(values, self._dtype).view(np.uint8).data)
