@@ -30,7 +30,7 @@ def suites(folder: Path, qwen3: str, gemma3: str, repeats: int) -> dict:
         "convert": lambda at: exporting.conversions(corpus, qwen3, at, repeats),
         "formats": lambda at: exporting.whole_builds(corpus, qwen3, at, repeats),
         "packing": lambda at: exporting.packing(corpus, qwen3, at),
-        "chat": lambda at: chat.run(corpus, qwen3, at, 1),
+        "chat": lambda at: chat.run(corpus, qwen3, at, min(repeats, 3)),
         "loading": lambda at: loading.run(corpus, qwen3, at, repeats),
         "shapes": lambda at: scaling.awkward_shapes(corpus, qwen3, at),
         "ten-times": lambda at: scaling.ten_times(corpus, qwen3, at),

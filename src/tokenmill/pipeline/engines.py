@@ -1,5 +1,6 @@
 """The first stage of a build, on the fastest engine whose work stands up to the check."""
 
+import contextlib
 import dataclasses
 from collections import Counter
 from dataclasses import replace
@@ -78,11 +79,13 @@ def _run(runner: Runner, folder: str, plan: BuildPlan, encoding: Encoding) -> Se
     )
     unit_bytes = sources.default_unit_bytes(plan.inputs, most_tokens)
     tasks = sources.cut(plan.inputs, encoding.read, unit_bytes, selection.wants)
-    only_samples = encoding.engine != "reference" and encoding.check == "sample" and encoding.chat is None
+    only_samples = encoding.engine != "reference" and encoding.check == "sample"
     is_long = sum(filter(None, sizes)) > _LONG_INPUT_BYTES
-    with tokenizers.checking_aside(
-        encoding.tokenizer, encoding.special_tokens, (threads or 0) * only_samples * is_long
-    ):
+    with contextlib.ExitStack() as stack:
+        if threads and only_samples and is_long:
+            stack.enter_context(
+                tokenizers.checking_aside(encoding.tokenizer, encoding.special_tokens, threads)
+            )
         if resumed := feed(runner, job, tasks, selection):
             log.info("Reused %s tokenized unit%s of the earlier run.", f"{resumed:,}", "s" * (resumed > 1))
     return selection

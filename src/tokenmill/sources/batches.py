@@ -69,11 +69,16 @@ class Collector:
         self._rejects: list[Reject] = []
         self._has_repaired = False
 
-    def add(self, record: Any, line: int, field: Field) -> None:
-        """Add a conversation, or the text in the record's `field`; or reject it."""
+    def add(self, record: Any, line: int, field: Field, sound_size: int | None = None) -> None:
+        """Add a conversation, or the text in the record's `field`; or reject it.
+
+        With `sound_size`, the record is known to be valid Unicode and at most that large.
+        """
         self._has_repaired, before = False, self.size
         try:
-            if self._layout.is_chat:
+            if self._layout.is_chat and sound_size and sound_size <= self._options.max_document_bytes:
+                document, self.size = conversation(record), self.size + sound_size
+            elif self._layout.is_chat:
                 document = self._clean(conversation(record), 0)
             else:
                 document = self._encode(text_of(record, field))

@@ -5,6 +5,7 @@ are read one by one, so the result never depends on where a run was cut.
 """
 
 import functools
+import re
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -34,6 +35,7 @@ from tokenmill.sources.json_values import BOM, CLOSE, OPEN
 from tokenmill.sources.model import BATCH_BYTES, Layout, ReadOptions, Source
 from tokenmill.sources.streams import CR, LF, find_byte, opened, whole_records
 
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD]")
 _SPACE = b" \t\r"
 _IS_SPACE = np.isin(np.arange(256), list(_SPACE))
 # Below this, setting Arrow up costs more than it saves. Above, its block size overflows.
@@ -163,7 +165,9 @@ def parse(lines: Lines, options: ReadOptions) -> Batch:
 
 def _parse_alone(data: bytes, number: int, layout: Layout, collector: Collector) -> None:
     try:
-        collector.add(json_values.parse(data, layout.field), number, layout.field)
+        # In JSON that parses, only an escape can spell a surrogate.
+        sound_size = None if _SURROGATE_ESCAPE.search(data) else len(data)
+        collector.add(json_values.parse(data, layout.field), number, layout.field, sound_size)
     except BadRecord as error:
         # Arrow overlooks some misspelt values, such as nan, in the fields that it ignores. A line that it
         # would take among others must be taken alone too.
