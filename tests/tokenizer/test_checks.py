@@ -14,6 +14,7 @@ from tokenmill.errors import UsageError
 from tokenmill.tokenizer import (
     EngineMismatch,
     EngineUnusable,
+    checker,
     encoder,
     engine_names,
     engines,
@@ -123,8 +124,8 @@ def test_the_sample_is_small_repeatable_and_spread(tokenizer):
 @pytest.mark.parametrize("unit", [TEXT, " ", "a", "1234567"], ids=["text", "spaces", "letters", "digits"])
 def test_the_reference_sees_little_of_a_giant_document(tokenizer, monkeypatch, unit):
     fast = open_fast(tokenizer)
-    seen, real = [], encoder.reference_ids
-    monkeypatch.setattr(encoder, "reference_ids", lambda *call: seen.extend(call[2]) or real(*call))
+    seen, real = [], checker.reference_ids
+    monkeypatch.setattr(checker, "reference_ids", lambda *call: seen.extend(call[2]) or real(*call))
     assert fast.encode(arrow([unit * (2_000_000 // len(unit))])).checked.tolist() == [0]
     assert 0 < sum(map(len, seen)) < 40_000
 
