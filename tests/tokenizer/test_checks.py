@@ -1,5 +1,6 @@
 """Engines that are made to go wrong, and what catches each."""
 
+import itertools
 import multiprocessing
 import pickle
 import random
@@ -174,6 +175,16 @@ def test_the_engine_is_reloaded_when_its_caches_outgrow_the_limit(tokenizer, mon
             break
     assert fast._fast.engine._backend is not first
     assert rows(fast.encode(arrow(PARAGRAPHS))) == expected_ids(tokenizer, PARAGRAPHS)
+
+
+def test_ids_are_right_when_the_engine_is_reloaded_between_the_calls_of_many_threads(tokenizer, monkeypatch):
+    fast = open_fast(tokenizer, threads=4)
+    first, batches = fast._fast.engine._backend, itertools.count(1)
+    monkeypatch.setattr(memory.CacheWatch, "is_full", lambda *_: next(batches) % 10 == 0)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: rows(fast.encode(arrow(PARAGRAPHS))), range(40), timeout=60))
+    assert fast._fast.engine._backend is not first
+    assert results == [expected_ids(tokenizer, PARAGRAPHS)] * 40
 
 
 def test_provenance_names_the_engine_and_the_reference(tokenizer):

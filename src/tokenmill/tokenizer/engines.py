@@ -50,29 +50,46 @@ def _has_pool(backend: Any, threads: int) -> bool:
 class Gigatoken:
     def __init__(self, file: TokenizerFile, special_tokens: str) -> None:
         self._definition = functools.partial(_definition, file, special_tokens)
-        self._lock = threading.Lock()
+        self._turn = threading.Condition()
+        self._calls = 0
+        self._is_full = False
         self._load()
 
     def _load(self) -> None:
         import gigatoken
 
         self._backend: Any = None  # so that the old caches are gone before the new ones come
+        memory.give_back()
         self._backend = gigatoken.Tokenizer.from_json(self._definition()).backend
+        self._is_sentencepiece = type(self._backend).__name__ == "SentencePieceTokenizer"
         self._watch = memory.CacheWatch()
         memory.give_back()
 
     def encode(self, texts: Texts, threads: int) -> tuple[Ids, Indices]:
+        with self._turn:
+            if not self._is_sentencepiece and self._watch.is_full(len(texts.data), threads):
+                self._is_full = True
+            # A call under way would keep the old caches alive beside the new ones.
+            self._turn.wait_for(lambda: not (self._is_full and self._calls))
+            if self._is_full:
+                self._load()
+                self._is_full = False
+            self._calls += 1
+        try:
+            return self._encode(texts, threads)
+        finally:
+            with self._turn:
+                self._calls -= 1
+                self._turn.notify_all()
+
+    def _encode(self, texts: Texts, threads: int) -> tuple[Ids, Indices]:
         import awkward as ak
 
-        size = len(texts.data)
-        with self._lock:
-            is_sentencepiece = type(self._backend).__name__ == "SentencePieceTokenizer"
-            if not is_sentencepiece and self._watch.is_full(size, threads):
-                self._load()
-            backend = self._backend
+        backend, size = self._backend, len(texts.data)
         # Outside the pool, byte-level calls queue for one worker, whereas SentencePiece calls run side by
         # side, each with a cache for the whole batch.
-        wants_pool = threads > 1 and size > (_GIANT_BATCH_BYTES if is_sentencepiece else _SMALL_BATCH_BYTES)
+        pool_from = _GIANT_BATCH_BYTES if self._is_sentencepiece else _SMALL_BATCH_BYTES
+        wants_pool = threads > 1 and size > pool_from
         documents = ak.contents.ListOffsetArray(
             ak.index.Index64(texts.offsets), ak.contents.NumpyArray(texts.data)
         )

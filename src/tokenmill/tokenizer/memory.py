@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-CACHE_BYTES_PER_THREAD = 80 << 20
+CACHE_BYTES_PER_THREAD = 64 << 20
 _SETTLING_BYTES_PER_THREAD = 16 << 20  # of text, after which the rest of a build has taken its memory
 _UNMEASURED_BYTES_PER_THREAD = 512 << 20  # of text between reloads, where memory cannot be measured
 
@@ -43,7 +43,7 @@ class CacheWatch:
         memory = _private_bytes()
         if memory is None:
             return self._text_bytes > _UNMEASURED_BYTES_PER_THREAD * threads
-        self._settled = self._settled or memory
+        self._settled = min(self._settled or memory, memory)  # one reading may catch a passing peak
         is_over = memory - self._settled > CACHE_BYTES_PER_THREAD * threads
         self._batches_over = self._batches_over + 1 if is_over else 0
         return self._batches_over > 2 * threads  # batches in flight come and go; a cache stays
