@@ -33,7 +33,7 @@ def suites(folder: Path, qwen3: str, gemma3: str, repeats: int) -> dict:
         "chat": lambda at: chat.run(corpus, qwen3, at, min(repeats, 3)),
         "loading": lambda at: loading.run(corpus, qwen3, at, repeats),
         "shapes": lambda at: scaling.awkward_shapes(corpus, qwen3, at),
-        "ten-times": lambda at: scaling.ten_times(corpus, qwen3, at),
+        "ten-times": lambda at: scaling.ten_times(corpus, qwen3, at, min(repeats, 3)),
         "serial-share": lambda at: scaling.serial_share(corpus, qwen3, at),
         "many-units": lambda at: scaling.many_units(qwen3, at),
     }

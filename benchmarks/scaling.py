@@ -27,14 +27,16 @@ def enlarge(corpus: Path, folder: Path, times: int) -> Path:
     return folder
 
 
-def ten_times(corpus: Path, tokenizer: str, scratch: Path) -> dict:
+def ten_times(corpus: Path, tokenizer: str, scratch: Path, repeats: int) -> dict:
     large = enlarge(corpus, scratch / "large", 10)
 
     def build(source: Path, *extra: str):
         return lambda out: tokenmill("build", source, "-o", out, "--tokenizer", tokenizer, *extra)
 
     timings = in_turn(
-        {"once": build(corpus), "local": build(large), "dask": build(large, "--executor", "dask")}, scratch, 1
+        {"once": build(corpus), "local": build(large), "dask": build(large, "--executor", "dask")},
+        scratch,
+        repeats,
     )
     ids = store_ids(scratch / "local")
     require_same_ids("Dask", store_ids(scratch / "dask"), ids)

@@ -62,7 +62,7 @@ class Gigatoken:
         memory.give_back()
         self._backend = gigatoken.Tokenizer.from_json(self._definition()).backend
         self._is_sentencepiece = type(self._backend).__name__ == "SentencePieceTokenizer"
-        self._watch = memory.CacheWatch()
+        self._watch = memory.CacheWatch(after_reload=self._is_full)
         memory.give_back()
 
     def encode(self, texts: Texts, threads: int) -> tuple[Ids, Indices]:

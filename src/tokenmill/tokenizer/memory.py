@@ -28,7 +28,9 @@ def _private_bytes() -> int | None:
 class CacheWatch:
     """gigatoken neither bounds its caches nor tells their size, so the process's growth stands in for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, after_reload: bool = False) -> None:
+        # After a reload only the engine has to settle. What it caches meanwhile is not counted.
+        self._settling_bytes = _SETTLING_BYTES_PER_THREAD // (2 if after_reload else 1)
         self._threads = 1
         self._text_bytes = 0
         self._settled: int | None = None
@@ -38,7 +40,7 @@ class CacheWatch:
         """Call it once a batch."""
         threads = self._threads = max(self._threads, threads)
         self._text_bytes += batch_bytes
-        if self._text_bytes < _SETTLING_BYTES_PER_THREAD * threads:
+        if self._text_bytes < self._settling_bytes * threads:
             return False
         memory = _private_bytes()
         if memory is None:
