@@ -97,6 +97,8 @@ def main():
             if loader.step % arguments.save_every == 0 or loader.step == arguments.steps:
                 save(parts, arguments.checkpoint)
     if world_size > 1:
+        # A wrapper that outlives the group frees it under the GIL, which gloo's threads may be waiting for.
+        del model
         dist.destroy_process_group()
 
 
