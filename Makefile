@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Compiling all of every package takes minutes, so Python compiles what is imported, and must keep it.
+INSTALL = $(BIN)/pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint benchmark chromium
 
@@ -21,14 +24,13 @@ benchmark: $(VENV)/.developing
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e .
-	$(BIN)/python -m compileall -q src
+	$(INSTALL) -e .
 	touch $@
 
 # torch goes first and alone, so that no other package chooses a different build of it.
 $(VENV)/.developing: $(VENV)/.installed requirements-dev.txt
-	$(BIN)/pip install -q $$(grep '^torch==' requirements-dev.txt)
-	$(BIN)/pip install -q -r requirements-dev.txt -e .
+	$(INSTALL) $$(grep '^torch==' requirements-dev.txt)
+	$(INSTALL) -r requirements-dev.txt -e .
 	touch $@
 
 # The report is tested in a real browser.
