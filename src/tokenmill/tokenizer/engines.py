@@ -53,16 +53,16 @@ class Gigatoken:
         self._turn = threading.Condition()
         self._calls = 0
         self._is_full = False
-        self._load()
+        self._load(after_reload=False)
 
-    def _load(self) -> None:
+    def _load(self, *, after_reload: bool) -> None:
         import gigatoken
 
         self._backend: Any = None  # so that the old caches are gone before the new ones come
         memory.give_back()
         self._backend = gigatoken.Tokenizer.from_json(self._definition()).backend
         self._is_sentencepiece = type(self._backend).__name__ == "SentencePieceTokenizer"
-        self._watch = memory.CacheWatch(after_reload=self._is_full)
+        self._watch = memory.CacheWatch(after_reload=after_reload)
         memory.give_back()
 
     def encode(self, texts: Texts, threads: int) -> tuple[Ids, Indices]:
@@ -72,7 +72,7 @@ class Gigatoken:
             # A call under way would keep the old caches alive beside the new ones.
             self._turn.wait_for(lambda: not (self._is_full and self._calls))
             if self._is_full:
-                self._load()
+                self._load(after_reload=True)
                 self._is_full = False
             self._calls += 1
         try:
