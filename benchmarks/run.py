@@ -6,6 +6,7 @@ python -m benchmarks.run [SUITE...] [--corpus FOLDER] [--qwen3 TOKENIZER] [--gem
 import argparse
 import compileall
 import json
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -50,8 +51,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--results", type=Path, default=Path("build/benchmarks.json"))
     arguments = parser.parse_args()
-    # As pip does on installing; a checkout may have been told not to keep bytecode.
-    compileall.compile_dir(Path(tokenmill.__file__).parent, quiet=1)
+    # The Makefile installs without bytecode, and no timed process, ours or a peer's, should pay for that.
+    for folder in (Path(tokenmill.__file__).parent, sysconfig.get_path("purelib")):
+        compileall.compile_dir(folder, quiet=2, workers=0)
     if not (arguments.corpus / "corpus.jsonl").exists():
         make_corpus(arguments.corpus)
     known = suites(arguments.corpus, arguments.qwen3, arguments.gemma3, arguments.repeats)
