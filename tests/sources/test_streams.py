@@ -105,6 +105,8 @@ def test_a_byte_that_the_named_encoding_lacks_costs_one_line(tmp_path):
         ("a.model", bytes(range(256)), "binary"),
         ("a.gz", gzip.compress(gzip.compress(b"text")), "twice"),
     ],
+    # Ids made from the bytes would hold gzip's timestamp, and parallel workers must agree on the ids.
+    ids=["zip", "lfs", "html", "empty", "binary", "gzip twice"],
 )
 def test_an_unusable_file_is_called_what_it_is(tmp_path, name, data, message):
     with pytest.raises(TokenmillError, match=message):
