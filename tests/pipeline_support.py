@@ -133,10 +133,12 @@ def command(*arguments, before=""):
     settings = "".join(
         f"import {name.rpartition('.')[0]}; {name} = {value}\n" for name, value in TINY.items()
     )
+    # A suite started as a background job inherits an ignored Ctrl-C, and would pass that on.
+    interruptible = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     return [
         sys.executable,
         "-c",
-        f"{settings}{before}\nfrom tokenmill.cli import main; main()",
+        f"{interruptible}{settings}{before}\nfrom tokenmill.cli import main; main()",
         *map(str, arguments),
     ]
 
