@@ -51,14 +51,14 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--results", type=Path, default=Path("build/benchmarks.json"))
     arguments = parser.parse_args()
-    # The Makefile installs without bytecode, and no timed process, ours or a peer's, should pay for that.
-    for folder in (Path(tokenmill.__file__).parent, sysconfig.get_path("purelib")):
-        compileall.compile_dir(folder, quiet=2, workers=0)
     if not (arguments.corpus / "corpus.jsonl").exists():
         make_corpus(arguments.corpus)
     known = suites(arguments.corpus, arguments.qwen3, arguments.gemma3, arguments.repeats)
     if unknown := set(arguments.suites) - set(known):
         parser.error(f"no suite {', '.join(unknown)}; there are {', '.join(known)}")
+    # The Makefile installs without bytecode, and no timed process, ours or a peer's, should pay for that.
+    for folder in (Path(tokenmill.__file__).parent, sysconfig.get_path("purelib")):
+        compileall.compile_dir(folder, quiet=2, workers=0)
     for name in arguments.suites or known:
         with tempfile.TemporaryDirectory(dir=arguments.corpus) as scratch:
             figures = json.loads(json.dumps(known[name](Path(scratch)), default=vars))
