@@ -35,7 +35,7 @@ $(VENV)/.developing: $(VENV)/.installed requirements-dev.txt
 
 # The report is tested in a real browser.
 chromium:
-	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || \
+	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
 		{ sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
 		  $$sudo apt-get update -qq && $$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y chromium >/dev/null; } || \
 		{ echo "make test needs Chromium on PATH. Install it, and run make test again."; exit 1; }
