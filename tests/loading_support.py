@@ -9,6 +9,7 @@ import numpy as np
 import tokenmill
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+FIXTURES = Path(__file__).parent / "fixtures"
 SOURCE_SPAN = 1_000_000
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from tokenmill.errors import TokenmillError, UsageError, import_extra
 from tokenmill.loading.arguments import whole_number
 from tokenmill.loading.loader import Loader, Run
+from tokenmill.loading.state import read_state
 
 if TYPE_CHECKING:
     import torch
@@ -70,7 +71,11 @@ class TorchLoader(torch.utils.data.IterableDataset[_Tensors]):
         self._loader.load_state_dict(state)
         worker = torch.utils.data.get_worker_info()
         # Workers stop at different steps, so each would begin the change at another one.
-        if worker is not None and worker.num_workers > 1 and self.state_dict() != state:
+        if (
+            worker is not None
+            and worker.num_workers > 1
+            and read_state(self.state_dict()) != read_state(state)
+        ):
             raise TokenmillError(
                 "A state saved by several DataLoader workers resumes only with the same data, weights, "
                 "epochs, batch size and world size. To change those, save the state with num_workers=0."

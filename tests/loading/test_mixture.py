@@ -1,16 +1,19 @@
+import bisect
 import json
 import math
+from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from loading_support import EXAMPLES, SOURCE_SPAN, global_rows, numbered, ranks, row_ids, write_raw
+from loading_support import EXAMPLES, FIXTURES, SOURCE_SPAN, global_rows, numbered, ranks, row_ids, write_raw
 
 import tokenmill
 from tokenmill import Loader, Mixture, TokenmillError
-from tokenmill.loading.interleaving import counts_before, interleave
+from tokenmill.loading.interleaving import counts_before, interleave, rows_until_spent
 from tokenmill.loading.state import rows_seen
 
 
@@ -156,3 +159,47 @@ def test_bad_sources_are_named(tmp_path, sources):
     ]:
         with pytest.raises(TokenmillError, match=message):
             Mixture(bad)
+
+
+@given(st.data())
+def test_a_source_is_spent_at_the_first_position_where_it_has_given_its_rows(data):
+    amounts = st.one_of(st.just(0.0), st.floats(1e-9, 1), st.integers(1, 5).map(float))
+    weights = data.draw(st.lists(amounts, min_size=1, max_size=12).filter(any))
+    counts = st.one_of(st.integers(1, 9), st.integers(1, 10**13))
+    remaining = np.array([data.draw(counts) for _ in weights])
+    in_use = np.array(weights) > 0
+
+    def is_any_spent(rows):
+        return ((counts_before(weights, rows) >= remaining) & in_use).any()
+
+    expected = bisect.bisect_left(range(remaining[in_use].sum()), True, key=is_any_spent)
+    assert rows_until_spent(weights, remaining) == expected
+
+
+def many_sources(folder, count, weight=lambda number: 1 + number % 7):
+    sources = {f"s{n:03}": (numbered(folder, 5 + n * 7 % 23, n), weight(n)) for n in range(count)}
+    return tokenmill.Mixture(sources)
+
+
+def test_the_state_of_many_sources_is_small_and_keeps_their_history(tmp_path):
+    first = tokenmill.Loader(many_sources(tmp_path, 60), 4, epochs=2)
+    seen = row_ids(islice(first, 200))
+    changed = many_sources(tmp_path, 63, lambda number: 0.1 + number % 3)
+    (second,) = ranks(changed, 4, 1, first.state_dict(), epochs=3)
+    seen += row_ids(islice(second, 200))
+    assert len(json.dumps(second.state_dict())) < 63 * 300
+    (third,) = ranks(changed, 4, 1, second.state_dict(), epochs=3)
+    rest = row_ids(third)
+    assert rest == row_ids(second)
+    assert row_ids(map(third.batch, range(400))) == seen
+    assert set(Counter(row for row in seen + rest if row >= 0).values()) == {3}
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_released_states_of_many_sources_continue_in_the_same_order(tmp_path, version):
+    saved = json.loads((FIXTURES / f"many-sources/state_v{version}.json").read_text())
+    assert saved["version"] == version
+    expected = json.loads((FIXTURES / "many-sources/rows.json").read_text())
+    (loader,) = ranks(many_sources(tmp_path, 12), 4, 1, saved, epochs=2)
+    assert row_ids(loader) == expected[4 * saved["step"] :]
+    assert row_ids(tokenmill.Loader(many_sources(tmp_path, 12), 4, epochs=2)) == expected

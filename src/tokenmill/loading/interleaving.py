@@ -9,9 +9,10 @@ Saved runs depend on every detail here: never change its results.
 """
 
 import bisect
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,25 +21,28 @@ from tokenmill.store.columns import Ints
 LONGEST_RUN = 1 << 50  # rows; float64 still resolves a fraction of a row there
 
 
-@dataclass(frozen=True)
-class _Node:
+class _Node(NamedTuple):
     weight: float
     source: int = -1
     branches: "tuple[_Node, _Node] | None" = None  # the lighter one first
+    share: float = 0.0  # of the lighter branch
 
     def to_lighter(self, rows: Ints) -> Ints:
         """How many of this fork's first `rows` go to its lighter branch."""
-        assert self.branches
-        return (rows * (self.branches[0].weight / self.weight) + 0.5).astype(np.int64)
+        return (rows * self.share + 0.5).astype(np.int64)
 
 
-def _tree(weights: Sequence[float]) -> _Node:
+@functools.lru_cache(maxsize=16)
+def _tree(weights: tuple[float, ...]) -> _Node:
     by_weight = attrgetter("weight")
     nodes = sorted((_Node(weight, source) for source, weight in enumerate(weights) if weight), key=by_weight)
     fits_two_levels = len(nodes) <= 4
     while len(nodes) > 1:
-        light, heavy = sorted([nodes.pop(0), nodes.pop(0)], key=by_weight)
-        fork = _Node(light.weight + heavy.weight, branches=(light, heavy))
+        light, heavy = nodes.pop(0), nodes.pop(0)
+        if heavy.weight < light.weight:
+            light, heavy = heavy, light
+        weight = light.weight + heavy.weight
+        fork = _Node(weight, -1, (light, heavy), light.weight / weight)
         place = len(nodes) if fits_two_levels else bisect.bisect(nodes, fork.weight, key=by_weight)
         nodes.insert(place, fork)
     return nodes[0]
@@ -47,7 +51,7 @@ def _tree(weights: Sequence[float]) -> _Node:
 def interleave(weights: Sequence[float], positions: Ints) -> tuple[Ints, Ints]:
     """For each position: its source, and how many rows that source gave before it."""
     sources, earlier = np.empty_like(positions), np.empty_like(positions)
-    pending = [(_tree(weights), np.arange(len(positions)), positions)]
+    pending = [(_tree(tuple(weights)), np.arange(len(positions)), positions)]
     while pending:
         node, places, rows = pending.pop()
         if node.branches is None:
@@ -62,23 +66,35 @@ def interleave(weights: Sequence[float], positions: Ints) -> tuple[Ints, Ints]:
 
 def counts_before(weights: Sequence[float], position: int) -> Ints:
     """How many rows each source gives before `position`."""
-    counts = np.zeros(len(weights), np.int64)
-    pending = [(_tree(weights), np.array([position]))]
+    counts = [0] * len(weights)
+    pending = [(_tree(tuple(weights)), position)]
     while pending:
-        node, rows = pending.pop()
-        if node.branches is None:
-            counts[node.source] = rows[0]
+        (_, source, branches, share), rows = pending.pop()
+        if branches is None:
+            counts[source] = rows
         else:
-            light_rows = node.to_lighter(rows)
-            pending += zip(node.branches, [light_rows, rows - light_rows], strict=True)
-    return counts
+            light_rows = int(rows * share + 0.5)
+            pending += (branches[0], light_rows), (branches[1], rows - light_rows)
+    return np.array(counts, np.int64)
 
 
 def rows_until_spent(weights: Sequence[float], remaining: Ints) -> int:
     """The length of the run that ends as the first source gives the last of its `remaining` rows."""
-    in_use = np.asarray(weights) > 0
-
-    def is_any_spent(rows: int) -> bool:
-        return bool(np.any((counts_before(weights, rows) >= remaining) & in_use))
-
-    return bisect.bisect_left(range(int(remaining[in_use].sum())), True, key=is_any_spent)
+    left, forks = remaining.tolist(), [_tree(tuple(weights))]
+    most = sum(count for count, weight in zip(left, weights, strict=True) if weight)
+    for node in forks:
+        forks += node.branches or ()
+    needs: dict[int, int] = {}  # by node: how many rows it deals until a source below it is spent
+    for node in reversed(forks):
+        if node.branches is None:
+            needs[id(node)] = left[node.source]
+            continue
+        share, light, heavy = node.share, needs[id(node.branches[0])], needs[id(node.branches[1])]
+        # Start just below where either branch gets its rows, and step up to it.
+        rows = max(
+            int(min((light - 0.5) / share if share else most, (heavy - 0.5) / (1 - share), most)) - 2, 0
+        )
+        while rows < most and (dealt := int(rows * share + 0.5)) < light and rows - dealt < heavy:
+            rows += 1
+        needs[id(node)] = rows
+    return max(needs[id(forks[0])], 0)

@@ -7,7 +7,7 @@ the permutation of its epoch. Saved runs depend on every detail here: never chan
 import bisect
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 import numpy as np
@@ -33,6 +33,8 @@ class Mix:
     position: int
     weights: Sequence[float]
     taken: Sequence[int]
+    # For one that `mix_within_epochs` made: its last two arguments, from which a state can make it again.
+    made_from: tuple[Sequence[float], int] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -119,13 +121,27 @@ def continued(
 
     mixes = [mix for mix in order.mixes if mix.position <= position]
     if epochs is None:
-        return replace(order, paces=paces, mixes=_remixed(mixes, position, weights), end=LONGEST_RUN)
-    # A source that has been through its epochs leaves, and the others share its weight.
-    quotas = np.array([min(epochs * source.geometry.rows, LONGEST_RUN) for source in order.sources])
-    while (live := np.where(_taken(mixes, position, len(quotas)) < quotas, weights, 0.0)).any():
-        mixes = _remixed(mixes, position, live.tolist())
+        mix = Mix(position, _shares(weights), _taken(mixes, position, len(weights)).tolist())
+        return replace(order, paces=paces, mixes=_remixed(mixes, mix), end=LONGEST_RUN)
+    quotas = quotas_of(order.sources, epochs)
+    while following := mix_within_epochs(mixes, position, quotas, weights, epochs):
+        mixes = _remixed(mixes, following)
         position = mixes[-1].position + rows_until_spent(mixes[-1].weights, quotas - mixes[-1].taken)
     return replace(order, paces=paces, mixes=mixes, end=position)
+
+
+def quotas_of(sources: Sequence[Source], epochs: int) -> Ints:
+    """How many rows each source gives in all."""
+    return np.array([min(epochs * source.geometry.rows, LONGEST_RUN) for source in sources])
+
+
+def mix_within_epochs(
+    earlier: Sequence[Mix], position: int, quotas: Ints, weights: Sequence[float], epochs: int
+) -> Mix | None:
+    """A source that has been through its epochs leaves, and the others share its weight. None: all have."""
+    taken = _taken(earlier, position, len(weights))
+    live = np.where(taken < quotas, weights, 0.0)
+    return Mix(position, _shares(live.tolist()), taken.tolist(), (weights, epochs)) if live.any() else None
 
 
 def _taken(mixes: Sequence[Mix], position: int, sources: int) -> Ints:
@@ -136,11 +152,17 @@ def _taken(mixes: Sequence[Mix], position: int, sources: int) -> Ints:
     return taken
 
 
-def _remixed(mixes: list[Mix], position: int, weights: Sequence[float]) -> list[Mix]:
+def _shares(weights: Sequence[float]) -> list[float]:
     total = math.fsum(weights)
-    shares = [weight / total for weight in weights]
+    return [weight / total for weight in weights]
+
+
+def _remixed(mixes: list[Mix], new: Mix) -> list[Mix]:
     # 7:3 and 0.7:0.3 can differ in the last bit, and are the same mixture.
-    if mixes and len(mixes[-1].weights) == len(shares) and np.allclose(mixes[-1].weights, shares, 1e-12, 0):
+    if (
+        mixes
+        and len(mixes[-1].weights) == len(new.weights)
+        and np.allclose(mixes[-1].weights, new.weights, 1e-12, 0)
+    ):
         return mixes
-    new = Mix(position, shares, _taken(mixes, position, len(shares)).tolist())
-    return [*(mix for mix in mixes if mix.position < position), new]
+    return [*(mix for mix in mixes if mix.position < new.position), new]

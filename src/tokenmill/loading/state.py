@@ -5,27 +5,62 @@ Checkpoints hold these fields. Any change needs a new `_VERSION`, and the older 
 Every state has the same keys however long its history is, so its tables are stored by column.
 `torch.distributed.checkpoint` restores only the keys that a new loader's state has, and it counts each item
 of a list of dicts as a key: it would silently lose all but the first.
+
+In version 1 each mix lists every source's weight and rows taken, and a run with `epochs` has a mix for each
+source that leaves. Version 2, written only for many sources, stores what such a mix follows from: under
+`taken` the number of epochs, and under `weights` the mixture's own, or null if they are those stored last.
 """
 
+import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from tokenmill.errors import TokenmillError
-from tokenmill.loading.order import FILLER, Mix, Order, Pace, Source
+from tokenmill.loading.order import FILLER, Mix, Order, Pace, Source, mix_within_epochs, quotas_of
 from tokenmill.loading.rows import Geometry
 
-_VERSION = 1
+_VERSION = 2
+_FEW_SOURCES = 8
 
 
 def write_state(order: Order, step: int) -> dict[str, Any]:
+    is_compact = len(order.sources) > _FEW_SOURCES and any(mix.made_from for mix in order.mixes)
     tables = {
         "sources": _by_column([{"name": source.name, **vars(source.geometry)} for source in order.sources]),
-        "mixes": _by_column([vars(mix) for mix in order.mixes]),
+        "mixes": _by_column(list(_stored_mixes(order.mixes, is_compact))),
         "paces": _by_column([vars(pace) for pace in order.paces]),
     }
-    return {"version": _VERSION, "step": step, **json.loads(json.dumps(vars(order) | tables))}
+    return {"version": 2 if is_compact else 1, "step": step, **json.loads(json.dumps(vars(order) | tables))}
+
+
+def _stored_mixes(mixes: Sequence[Mix], is_compact: bool) -> Iterator[dict[str, Any]]:
+    stored_last = None
+    for mix in mixes:
+        if is_compact and mix.made_from:
+            weights, epochs = mix.made_from
+            is_same = weights is stored_last or weights == stored_last
+            yield {"position": mix.position, "weights": None if is_same else weights, "taken": epochs}
+            stored_last = weights
+        else:
+            yield {"position": mix.position, "weights": mix.weights, "taken": mix.taken}
+
+
+def _read_mixes(items: Sequence[Mapping[str, Any]], sources: Sequence[Source]) -> list[Mix]:
+    mixes: list[Mix] = []
+    weights: list[float] = []
+    quotas = functools.cache(lambda count, epochs: quotas_of(sources[:count], epochs))
+    for item in items:
+        if isinstance(epochs := item["taken"], int):
+            weights = weights if item["weights"] is None else [*item["weights"]]
+            mix = mix_within_epochs(mixes, item["position"], quotas(len(weights), epochs), weights, epochs)
+            if mix is None:
+                raise ValueError("its weights are incomplete")
+        else:
+            mix = Mix(item["position"], [*item["weights"]], [*item["taken"]])
+        mixes.append(mix)
+    return mixes
 
 
 def _by_column(items: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
@@ -45,19 +80,17 @@ def read_state(state: Mapping[str, Any]) -> tuple[Order, int]:
                 f"This loader state has version {state['version']}, and this tokenmill reads up to "
                 f"{_VERSION}. Upgrade tokenmill."
             )
+        sources = [Source(item.pop("name"), Geometry(**item)) for item in _by_item(state["sources"])]
         order = Order(
             seed=state["seed"],
             shuffle=state["shuffle"],
-            sources=[Source(item.pop("name"), Geometry(**item)) for item in _by_item(state["sources"])],
-            mixes=[
-                Mix(item["position"], [*item["weights"]], [*item["taken"]])
-                for item in _by_item(state["mixes"])
-            ],
+            sources=sources,
+            mixes=_read_mixes(_by_item(state["mixes"]), sources),
             paces=[Pace(**item) for item in _by_item(state["paces"])],
             end=state["end"],
         )
         _check(order, state["step"])
-    except (KeyError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError) as error:
         raise TokenmillError(
             f"This is not a tokenmill loader's state ({type(error).__name__}: {error}). "
             "Pass what `loader.state_dict()` returned, unchanged."
