@@ -6,6 +6,7 @@ from tokenmill.tokenizer.encoder import Encoder, engine_names, open_encoder, pro
 from tokenmill.tokenizer.names import load
 from tokenmill.tokenizer.special import choose_eod, find_control, info, token_text
 from tokenmill.tokenizer.types import Encoded, EngineMismatch, EngineUnusable, Tokenizer
+from tokenmill.tokenizer.unknown import count_lost_characters, count_unknown_tokens
 from tokenmill.tokenizer.vocabulary import token_bytes
 
 __all__ = [
@@ -16,6 +17,8 @@ __all__ = [
     "Tokenizer",
     "checking_aside",
     "choose_eod",
+    "count_lost_characters",
+    "count_unknown_tokens",
     "engine_names",
     "find_control",
     "info",

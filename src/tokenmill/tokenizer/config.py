@@ -9,6 +9,8 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError
 
 COMPANIONS = ("tokenizer_config.json", "special_tokens_map.json", "config.json", "chat_template.jinja")
+ADDED_TOKENS = "added_tokens.json"
+MORE_TEMPLATES = "additional_chat_templates"
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,10 @@ class Config:
     model_ids: dict[str, int] = field(default_factory=dict)  # "eos_token": the id in the model's config.json
     adds_bos: bool = False
     chat_templates: dict[str, str] = field(default_factory=dict)
+    added_tokens: dict[str, dict[str, Any]] = field(
+        default_factory=dict
+    )  # by text: the flags that are stated
+    tokenizer_class: str = ""
 
 
 def _read_text(folder: str, name: str) -> str | None:
@@ -58,10 +64,8 @@ def _named_tokens(settings: dict[str, Any]) -> dict[str, str | None]:
 
 def _chat_templates(folder: str, stated: Any) -> dict[str, str]:
     """Template files take the place of what tokenizer_config.json states."""
-    extra = "additional_chat_templates"
-    names = {
-        name.removesuffix(".jinja"): f"{extra}/{name}" for name in storage.list_files(f"{folder}/{extra}")
-    }
+    listed = storage.list_files(storage.join(folder, MORE_TEMPLATES))
+    names = {name.removesuffix(".jinja"): f"{MORE_TEMPLATES}/{name}" for name in listed}
     names["default"] = "chat_template.jinja"
     files = {key: _read_text(folder, name) for key, name in names.items() if name.endswith(".jinja")}
     if found := {key: text for key, text in files.items() if text}:
@@ -72,10 +76,28 @@ def _chat_templates(folder: str, stated: Any) -> dict[str, str]:
     return {str(key): text for key, text in templates.items() if isinstance(text, str)}
 
 
+def _added_tokens(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The tokens that transformers adds on reading these settings."""
+    stated: list[Any] = list(_named_tokens(settings).values())
+    for key in ("additional_special_tokens", "extra_special_tokens", "added_tokens_decoder"):
+        group = settings.get(key)
+        stated += group.values() if isinstance(group, dict) else group if isinstance(group, list) else []
+    tokens = [token if isinstance(token, dict) else {"content": token} for token in stated]
+    return {
+        token["content"]: token
+        for token in tokens
+        if token.get("content") and isinstance(token["content"], str)
+    }
+
+
 def read_config(folder: str) -> Config:
-    settings = _read_object(folder, "tokenizer_config.json")
-    tokens = _named_tokens(settings)
-    older = _named_tokens(_read_object(folder, "special_tokens_map.json"))
+    settings, older_settings = (_read_object(folder, name) for name in COMPANIONS[:2])
+    tokens, older = _named_tokens(settings), _named_tokens(older_settings)
+    added = _added_tokens(settings)
+    if "added_tokens_decoder" not in settings:
+        added = {
+            text: {} for text in [*_read_object(folder, ADDED_TOKENS), *_added_tokens(older_settings)]
+        } | added
     model = _read_object(folder, "config.json")
     ids = {key: model.get(f"{key}_id") for key in ("bos_token", "eos_token", "pad_token")}
     return Config(
@@ -84,4 +106,6 @@ def read_config(folder: str) -> Config:
         model_ids={key: id for key, id in ids.items() if isinstance(id, int)},
         adds_bos=settings.get("add_bos_token") is True,
         chat_templates=_chat_templates(folder, settings.get("chat_template")),
+        added_tokens=added,
+        tokenizer_class=str(settings.get("tokenizer_class") or ""),
     )

@@ -31,7 +31,7 @@ def _can_probe(code: int) -> bool:
     return code < _PRIVATE_PLANES and unicodedata.category(chr(code)) not in ("Cn", "Cs")
 
 
-def _starts(data: NDArray[np.uint8], ascii_bytes: bytes) -> Iterator[Indices]:
+def character_starts(data: NDArray[np.uint8], ascii_bytes: bytes) -> Iterator[Indices]:
     """Where the characters beyond ASCII start, and where `ascii_bytes` are, a bounded number at a time."""
     held: list[Indices] = []
     for first in range(0, len(data), _SCAN_BYTES):
@@ -45,7 +45,7 @@ def _starts(data: NDArray[np.uint8], ascii_bytes: bytes) -> Iterator[Indices]:
             held = []
 
 
-def _code_points(data: NDArray[np.uint8], starts: Indices) -> Indices:
+def code_points(data: NDArray[np.uint8], starts: Indices) -> Indices:
     lead = data[starts].astype(np.int64)
     length = np.searchsorted([_FIRST_LEAD_BYTE, 0xE0, 0xF0], lead, side="right") + 1
     codes: Indices = lead & np.array([0, 0x7F, 0x1F, 0x0F, 0x07])[length]
@@ -70,10 +70,10 @@ class Disputes:
     def find(self, texts: Texts) -> Indices:
         """The documents that hold a disputed character."""
         is_found = np.zeros(len(texts), bool)
-        for starts in _starts(texts.data, self.ascii().encode()):
+        for starts in character_starts(texts.data, self.ascii().encode()):
             prefixes = texts.data[starts].astype(np.uint16) << 8 | texts.data.take(starts + 1, mode="clip")
             doubtful = starts[~self._is_clear[prefixes]]
-            codes = _code_points(texts.data, doubtful)
+            codes = code_points(texts.data, doubtful)
             if not self._is_learnt[codes // _BLOCK].all():
                 self._learn(codes // _BLOCK)
             disputed = doubtful[self._is_disputed[codes]]

@@ -2,12 +2,14 @@
 
 import os
 import re
+from dataclasses import replace
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.tokenizer import bundled, cache, derive
-from tokenmill.tokenizer.config import COMPANIONS, Config, read_config
+from tokenmill.tokenizer.config import Config, read_config
 from tokenmill.tokenizer.definition import reference
+from tokenmill.tokenizer.mismatches import transformers_warnings
 from tokenmill.tokenizer.special import END_OF_TURN, USUAL_SPELLINGS, spelled_as
 from tokenmill.tokenizer.types import Tokenizer, TokenizerFile
 from tokenmill.tokenizer.vocabulary import facts
@@ -52,8 +54,8 @@ def load(name: storage.PathLike) -> Tokenizer:
         )
     from tokenmill.tokenizer import hub
 
-    folder = hub.fetch(text, COMPANIONS)
-    return _from_folder(text, folder, revision=os.path.basename(folder))
+    folder, has_all_templates = hub.fetch(text)
+    return replace(_from_folder(text, folder, os.path.basename(folder)), has_all_templates=has_all_templates)
 
 
 def _publishable(text: str, path: str) -> str:
@@ -116,4 +118,5 @@ def _describe(
         chat_templates=config.chat_templates,
         # Templates get no guess beside tokens that are named, since transformers would give them none.
         template_tokens={key: text for key, text in config.tokens.items() if text} or tokens,
+        warnings=() if bundled else tuple(transformers_warnings(file, config)),
     )

@@ -34,6 +34,8 @@ class Tokenizer(TokenizerFile):
     control: dict[str, int] = field(hash=False, repr=False)
     chat_templates: dict[str, str] = field(hash=False, repr=False)
     template_tokens: dict[str, str] = field(hash=False, repr=False)
+    warnings: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    has_all_templates: bool = True  # False where the Hub could not be asked for further ones
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,9 @@ class Facts:
     is_bpe: bool
     added_tokens: list[dict[str, Any]]  # as in a tokenizer.json, but with the ids that the reference gives
     prefix: list[int]  # what the file's post-processor would put before a text
+    unknown_id: int | None  # what stands for text that no token spells
+    spells_any_text: bool  # it has a token for every byte
+    steps: list[str]  # the types of its normalizers and pre-tokenizers
 
 
 def spell_bytes(token: bytes) -> str:
@@ -100,9 +103,22 @@ def _prefix(post_processor: dict[str, Any] | None) -> list[int]:
     return []
 
 
+def _spells_any_text(loaded: tokenizers.Tokenizer, settings: dict[str, Any], model: dict[str, Any]) -> bool:
+    in_utf8 = [byte for byte in range(0xF5) if byte not in (0xC0, 0xC1)]
+    if _is_byte_level(settings):
+        pieces = [spell_bytes(bytes([byte])) for byte in in_utf8]
+    elif model.get("byte_fallback"):
+        pieces = [f"<0x{byte:02X}>" for byte in in_utf8]
+    else:
+        return False
+    return all(loaded.model.token_to_id(piece) is not None for piece in pieces)
+
+
 def _learn_facts(file: TokenizerFile) -> Facts:
     loaded = reference(file)
     packed = _packed_tokens(file)
+    settings, stored_model = read_parts(file)
+    model = orjson.loads(stored_model)
     flags = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
     return Facts(
         vocab_size=int.from_bytes(packed[:4], "little"),
@@ -112,7 +128,15 @@ def _learn_facts(file: TokenizerFile) -> Facts:
             {"id": id} | {flag: getattr(token, flag) for flag in flags}
             for id, token in sorted(loaded.get_added_tokens_decoder().items())
         ],
-        prefix=_prefix(read_parts(file)[0].get("post_processor")),
+        prefix=_prefix(settings.get("post_processor")),
+        unknown_id=loaded.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id"),
+        spells_any_text=_spells_any_text(loaded, settings, model),
+        steps=[
+            step["type"]
+            for part in ("normalizer", "pre_tokenizer")
+            for step in steps(settings.get(part))
+            if step["type"] != "Sequence"
+        ],
     )
 
 
