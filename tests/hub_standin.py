@@ -127,7 +127,7 @@ class StandInHub:
     def inject(self, method, pattern, kind, *, times=1, after=0):
         """Let `after` requests whose path matches pass, and spoil the next `times`.
 
-        `kind` is an HTTP status, "short body" or "reset".
+        `kind` is an HTTP status, "short body", "reset", or "applied": a 500 after doing what was asked.
         """
         self.faults.append(_Fault(method, pattern, kind, times, after))
 
@@ -157,6 +157,10 @@ class _Handler(BaseHTTPRequestHandler):
         with self.hub.lock:
             fault = self.hub.take_fault(self.command, unquote(url.path))
             status, headers, body = (None, {}, b"") if fault == "reset" else self.answer(url.path, fault)
+            if fault == "applied":
+                status, body = 500, b"{}"
+            if status == 429:
+                headers |= {"RateLimit": '"api";r=0;t=1'}
             sent = (
                 b"" if self.command == "HEAD" else body[: len(body) // 2] if fault == "short body" else body
             )
@@ -252,7 +256,7 @@ class _Handler(BaseHTTPRequestHandler):
     def resolve(self, repo_id, revision, path):
         commit, files = self.revision(repo_id, revision)
         if path not in files:
-            raise _Refusal(404, "EntryNotFound")
+            return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}, {"error": "EntryNotFound"}
         data = files[path]
         headers = {"X-Repo-Commit": commit, "ETag": f'"{_object_id(path, data)}"', "Accept-Ranges": "bytes"}
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
@@ -323,11 +327,11 @@ _ROUTES = [
     (["POST"], "/api/validate-yaml", _Handler.validate_card),
     (["GET"], f"/api/datasets/{_ID}(?:/revision/(.+))?", _Handler.info),
     (["PUT"], f"/api/datasets/{_ID}/settings", _Handler.settings),
-    (["GET"], f"/api/datasets/{_ID}/tree/([^/]+)(?:/(.*))?", _Handler.tree),
+    (["GET"], f"/api/(?:dataset|model)s/{_ID}/tree/([^/]+)(?:/(.*))?", _Handler.tree),
     (["POST"], f"/api/datasets/{_ID}/paths-info/(.+)", _Handler.paths_info),
     (["POST"], f"/api/datasets/{_ID}/preupload/(.+)", _Handler.preupload),
     (["POST"], f"/api/datasets/{_ID}/commit/(.+)", _Handler.commit),
     (["POST"], rf"/datasets/{_ID}\.git/info/lfs/objects/batch", _Handler.lfs_batch),
     (["PUT"], "/lfs/([0-9a-f]{64})", _Handler.lfs_put),
-    (["GET", "HEAD"], f"/datasets/{_ID}/resolve/([^/]+)/(.+)", _Handler.resolve),
+    (["GET", "HEAD"], f"(?:/datasets)?/{_ID}/resolve/([^/]+)/(.+)", _Handler.resolve),
 ]

@@ -68,7 +68,8 @@ def gpt2():
     """GPT-2 as a local folder, which spares each build a request to the Hub."""
     from huggingface_hub import hf_hub_download
 
-    hf_hub_download(GPT2, "tokenizer_config.json")
+    for name in ("tokenizer_config.json", "config.json"):
+        hf_hub_download(GPT2, name)
     return str(Path(gpt2_file()).parent)
 
 
@@ -152,10 +153,12 @@ def run(*arguments, **options):
 
 def slow_down(seconds):
     """Run on a worker, so that there is time to kill something in mid-build."""
-    from tokenmill.pipeline import tokenizing, work
+    from tokenmill.pipeline import work
+
+    real = getattr(work.write_record, "real", work.write_record)
 
     def slowly(*arguments):
         time.sleep(seconds)
-        work.write_record(*arguments)
+        real(*arguments)
 
-    tokenizing.write_record = slowly
+    slowly.real, work.write_record = real, slowly

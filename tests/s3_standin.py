@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import os
+import re
 import socket
 import struct
 import threading
@@ -20,6 +21,7 @@ class S3:
     url: str = ""
     log: list = field(default_factory=list)  # (method, path, bytes of the response's body)
     fault: object = None
+    parts: dict = field(default_factory=dict)  # by upload and number: the size of each part
 
     @property
     def environment(self):
@@ -50,6 +52,7 @@ class S3:
     def new_bucket(self):
         self.url, self.fault = f"s3://bucket-{uuid.uuid4().hex[:8]}", None
         self.log.clear()
+        self.parts.clear()
         self.client.create_bucket(Bucket=self.url[5:])
         return self
 
@@ -84,6 +87,9 @@ def _handler(s3):
         def relay(self):
             sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             fault = s3.fault and s3.fault(self.command, self.path)
+            if part := re.search(r"uploadId=([^&]+)&partNumber=(\d+)", self.path):
+                span = re.findall(r"\d+", self.headers.get("x-amz-copy-source-range", ""))
+                s3.parts[part[1], int(part[2])] = int(span[1]) - int(span[0]) + 1 if span else len(sent)
             if fault == "reset":
                 self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 self.close_connection = True

@@ -158,3 +158,42 @@ def test_revisions_on_the_hub_are_inspected_in_place(hub, client, built):
     shown = client.run("show", URL, 7, "--ids").stdout
     assert " ".join(map(str, tokenmill.open(built("native"))[7])) in shown
     assert not any(fault.times for fault in hub.faults)
+
+
+def test_a_rate_limit_is_waited_out(hub, client, built):
+    for method, call in [
+        ("POST", "/repos/create"),
+        ("GET", "/tree/"),
+        ("POST", "/preupload/"),
+        ("POST", "/commit/"),
+    ]:
+        hub.inject(method, call, 429)
+    assert "limits the rate" in client.run("push", built("raw"), REPO).stderr
+    assert not any(fault.times for fault in hub.faults)
+    assert data_on(hub) == data_of(built("raw"))
+
+
+def test_a_commit_that_was_applied_despite_its_error_is_no_failure(hub, client, built):
+    client.run("push", built("native"), REPO)
+    hub.inject("POST", "/commit/", "applied", times=99)
+    client.run("push", built("megatron"), REPO)
+    assert data_on(hub) == data_of(built("megatron"))
+
+
+@pytest.mark.parametrize(
+    ("limit", "remedy"), [("FILES_PER_FOLDER", "larger --shard-tokens"), ("FILE_BYTES", "Cut it")]
+)
+def test_what_the_hub_would_refuse_is_refused_first(hub, client, built, limit, remedy):
+    result = client.python(COMMAND.replace("FILES_PER_COMMIT", limit), "push", built("native"), REPO)
+    assert result.returncode == 1
+    assert remedy in result.stderr
+    assert hub.requests == []
+
+
+def test_a_file_that_changes_after_it_was_verified_is_not_published(hub, client, copy_of):
+    dataset = copy_of("native")
+    damage = f"open('{dataset}/val/shard_00000.tokens', 'r+b').write(b'x')"
+    changing = f"real = p._survey; p._survey = lambda *a: ({damage}, real(*a))[1]; "
+    result = client.python(COMMAND.replace("c.main", changing + "c.main"), "push", dataset, REPO)
+    assert "val/shard_00000.tokens was replaced or changed" in result.stderr
+    assert "tokenmill.json" not in hub.repositories[REPO].files

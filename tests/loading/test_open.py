@@ -4,14 +4,18 @@ import os
 import pickle
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from array_record.python.array_record_module import ArrayRecordWriter
 from loading_support import EXAMPLES, assert_same_batches, numbered, write_forager, write_raw, write_store
 
 import tokenmill
 from tokenmill import TokenmillError
+from tokenmill.formats import parquet, row_groups
 
 IDS = np.random.default_rng(0).integers(10, 150_000, 66_000)
 
@@ -190,3 +194,34 @@ print(*{"torch", "grain", "pyarrow", "tokenizers", "gigatoken", "splintr", "fssp
 """
     done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "\n", "")
+
+
+def test_a_best_fit_dataset_pickles_without_its_plan(tmp_path):
+    lengths = np.random.default_rng(0).integers(1, 9, 20_000)
+    store = write_store(tmp_path, [np.arange(length) + length for length in lengths])
+    dataset = tokenmill.open(store, seq_len=16, pack="best-fit")
+    loader = tokenmill.Loader(dataset, 4, extras=["position_ids"])
+    pickled = pickle.dumps((dataset, loader))
+    assert len(pickled) < 5000
+    copy, copied_loader = pickle.loads(pickled)
+    assert np.array_equal(copy[:], dataset[:])
+    assert_same_batches([copied_loader.batch(7)], [loader.batch(7)])
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_large_row_groups_are_held_in_bounded_memory_and_decoded_twice_at_most(
+    tmp_path, monkeypatch, has_room
+):
+    monkeypatch.setenv("TOKENMILL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(row_groups, "MEMORY_BYTES", 3000)
+    monkeypatch.setattr(row_groups, "_FREE_DISK_SHARE", 0 if has_room else 1)
+    monkeypatch.setattr(parquet, "_decode", decode := mock.Mock(wraps=parquet._decode))
+    rows = np.arange(8 * 20 * 16).reshape(-1, 16)
+    pq.write_table(pa.table({"input_ids": rows.tolist()}), tmp_path / "train.parquet", row_group_size=20)
+    dataset = tokenmill.open(tmp_path / "train.parquet")
+    seen = [
+        row for batch in tokenmill.Loader(dataset, 4, epochs=1, shift=False) for row in batch["input_ids"]
+    ]
+    assert sorted(map(list, seen)) == rows.tolist()
+    assert row_groups.decoded._bytes <= 3000
+    assert (decode.call_count <= 2 * 8 + 1) == has_room

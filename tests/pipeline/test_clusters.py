@@ -209,3 +209,47 @@ def test_workers_read_and_write_a_bucket(tmp_path, client, s3):
     assert remote.fingerprint == local.fingerprint
     assert data_files(s3.download("out")) == data_files(contents(tmp_path / "local"))
     assert all(client.run(lambda: "s3fs" in sys.modules).values())
+
+
+@pytest.mark.parametrize(
+    ("lost", "message"), [("worker", "has had no workers for 2 s"), ("scheduler", "scheduler was lost")]
+)
+def test_a_cluster_that_is_gone_ends_the_build_with_a_message(tmp_path, corpus, lost, message):
+    from distributed import Client
+
+    dask, file = [sys.executable, "-m", "distributed.cli.dask_"], tmp_path / "scheduler.json"
+    shared = [
+        "--host",
+        "127.0.0.1",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--no-dashboard",
+        "--scheduler-file",
+        file,
+    ]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with contextlib.ExitStack() as stack:
+        processes = {}
+        for name, own in {"scheduler": ["--port", "0"], "worker": ["--no-nanny", "--nthreads", "1"]}.items():
+            arguments = [*dask[:2], dask[2] + name, *shared, *own]
+            processes[name] = stack.enter_context(subprocess.Popen(arguments, env=environment))
+            stack.callback(processes[name].kill)
+        with Client(scheduler_file=str(file), set_as_default=False) as client:
+            client.wait_for_workers(1)
+            client.run(slow_down, 0.2)
+            address = client.scheduler.address
+        arguments = ["build", corpus[0], "-o", tmp_path / "out", "--tokenizer", gpt2(), "--on-error", "skip"]
+        driver = subprocess.Popen(
+            command(*arguments, "--executor", "dask", "--scheduler", address),
+            env=os.environ | {"DASK_DISTRIBUTED__SCHEDULER__NO_WORKERS_TIMEOUT": "2s"},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        stack.callback(driver.kill)
+        wait_until(lambda: len(records(tmp_path / "out")) >= 2 or driver.poll() is not None)
+        processes[lost].kill()
+        errors = driver.communicate(timeout=100)[1]
+    assert driver.returncode == 1
+    assert message in errors
+    assert "Traceback" not in errors
+    assert "memory" not in errors

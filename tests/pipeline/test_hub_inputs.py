@@ -1,6 +1,7 @@
 """Reading `hf://datasets/...` with the real client, from a stand-in whose branch moves on in mid-run."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -115,3 +116,41 @@ def test_what_is_not_there_is_named(run):
     assert "no such repository or revision" in run[1]["me/none"]
     assert "no such repository or revision" in run[1]["me/corpus@none"]
     assert "none/*.jsonl" in run[1]["me/corpus/none/*.jsonl"]
+
+
+def in_a_client(hub, home, code, **settings):
+    command = [sys.executable, "-c", f"import tokenmill\n{code}"]
+    environment = hub.environment(home) | {"TOKENMILL_CACHE": str(home / "cache")} | settings
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+
+
+def test_only_the_text_column_is_fetched(tmp_path):
+    table = pa.table({"text": make_texts(2000), "other": [os.urandom(3000) for _ in range(2000)]})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=200)
+    with StandInHub() as hub:
+        hub.commit(REPO, {"a.parquet": (tmp_path / "a.parquet").read_bytes()})
+        code = f"tokenmill.build('hf://datasets/{REPO}', '{tmp_path}/out', tokenizer='{gpt2()}')"
+        assert in_a_client(hub, tmp_path, code).returncode == 0
+        assert hub.bytes_served("resolve") < 500_000
+    assert documents(tmp_path / "out") == reference_documents(make_texts(2000))
+
+
+@pytest.mark.parametrize("has_manifest", [True, False])
+def test_a_cached_commit_opens_without_the_hub_and_a_branch_with_one_call(run, tmp_path, has_manifest):
+    files = contents(run[0] / "store")
+    expected = f"{tokenmill.open(run[0] / 'store', seq_len=7)[:].sum()}\n"
+    with StandInHub() as hub:
+        commit = hub.commit(REPO, files if has_manifest else files | {"tokenmill.json": None})
+
+        def opening(revision, **settings):
+            hub.requests.clear()
+            code = f"print(tokenmill.open('hf://datasets/{REPO}{revision}', seq_len=7)[:].sum())"
+            return in_a_client(hub, tmp_path, code, **settings)
+
+        hub.inject("GET", "/revision/", 429, times=2)
+        assert opening("").stdout == expected
+        assert opening("").stdout == expected
+        assert len(hub.requests) == 1
+        assert opening(f"@{commit}", HF_HUB_OFFLINE="1").stdout == expected
+        assert "@COMMIT" in opening("", HF_HUB_OFFLINE="1").stderr
+        assert not hub.requests

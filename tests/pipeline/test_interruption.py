@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import threading
+from unittest import mock
 
 import pytest
 from pipeline_support import (
@@ -20,6 +21,7 @@ from pipeline_support import (
     reference_documents,
     write_jsonl,
 )
+from tokenizer_support import SMOLLM2
 
 import tokenmill
 from tokenmill import TokenmillError
@@ -173,10 +175,10 @@ def tokenized(monkeypatch):
 
 # Holds the command still after a few units of a stage, and says so.
 PAUSE = """
-import itertools, time, tokenmill.pipeline.{module} as stage
+import itertools, time, tokenmill.pipeline.work as stage
 real, calls = stage.write_record, itertools.count()
 def pausing(*arguments):
-    if next(calls) >= 4:
+    if {folder!r} in arguments[0] and next(calls) >= 4:
         print("paused", flush=True)
         time.sleep({seconds})
     real(*arguments)
@@ -185,10 +187,10 @@ stage.write_record = pausing
 
 
 @pytest.mark.parametrize(
-    ("module", "how"),
-    [("tokenizing", signal.SIGKILL), ("exporting", signal.SIGKILL), ("tokenizing", signal.SIGINT)],
+    ("stage", "how"),
+    [("units", signal.SIGKILL), ("export", signal.SIGKILL), ("units", signal.SIGINT)],
 )
-def test_a_killed_command_resumes_inside_one_compressed_file(tmp_path, tokenized, module, how):
+def test_a_killed_command_resumes_inside_one_compressed_file(tmp_path, tokenized, stage, how):
     source = tmp_path / "in.jsonl.gz"
     source.write_bytes(gzip.compress(write_jsonl(tmp_path / "plain", make_texts(900)).read_bytes()))
     out, options = tmp_path / "out", {"tokenizer": gpt2(), "format": "forager", "seq_len": 32}
@@ -196,7 +198,7 @@ def test_a_killed_command_resumes_inside_one_compressed_file(tmp_path, tokenized
     units = len(tokenized)
 
     arguments = ["build", source, "-o", out, "--tokenizer", gpt2(), "--format", "forager", "--seq-len", 32]
-    pause = PAUSE.format(module=module, seconds=1 if how == signal.SIGINT else 60)
+    pause = PAUSE.format(folder=f"/{stage}-", seconds=1 if how == signal.SIGINT else 60)
     with subprocess.Popen(command(*arguments, before=pause), stdout=-1, stderr=-1, text=True) as process:
         try:
             assert process.stdout.readline().startswith("paused")
@@ -299,3 +301,36 @@ def test_a_mismatch_voids_all_that_the_engine_did(tmp_path, monkeypatch):
         tokenmill.build(iter(texts), tmp_path / "streamed", tokenizer=gpt2()).fingerprint
         == manifest.fingerprint
     )
+
+
+def stopped_before_its_end(source, out, **options):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("tokenmill.pipeline.output.Output.finish", mock.Mock(side_effect=KeyboardInterrupt))
+        tokenmill.build(source, out, **options)
+
+
+def test_a_build_on_the_second_engine_resumes(tmp_path, tokenized):
+    source, options = write_jsonl(tmp_path / "in.jsonl", make_texts(400)), {"tokenizer": SMOLLM2}
+    stopped_before_its_end(source, tmp_path / "out", **options)
+    assert len(tokenized) > 3
+    tokenized.clear()
+    assert tokenmill.build(source, tmp_path / "out", **options).tokenization["engine"] == "splintr"
+    assert not tokenized
+
+
+@pytest.mark.parametrize(
+    "victims",
+    ["units-*/*.tokens", "units-*/*.docs", "units-*/*.ledger", "arranged-*/*.tokens.*", "../train.bin"],
+)
+def test_work_that_was_damaged_between_runs_is_done_again(tmp_path, monkeypatch, victims):
+    monkeypatch.setattr("tokenmill.storage.sink.PAGE_BYTES", 512)
+    source = write_jsonl(tmp_path / "in.jsonl", make_texts(300))
+    options = {"tokenizer": gpt2(), "format": "raw", "shuffle": True, "dedup": True}
+    tokenmill.build(source, tmp_path / "clean", **options)
+    stopped_before_its_end(source, tmp_path / "out", **options)
+    for export in tmp_path.glob("out/.tokenmill-work/export-*/*.json") if "bin" not in victims else ():
+        export.unlink()
+    victim = next((tmp_path / "out/.tokenmill-work").glob(victims))
+    victim.write_bytes(bytes(byte ^ 1 for byte in victim.read_bytes()))
+    tokenmill.build(source, tmp_path / "out", **options)
+    assert contents(tmp_path / "out") == contents(tmp_path / "clean")

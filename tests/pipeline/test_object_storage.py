@@ -3,13 +3,17 @@
 import itertools
 import json
 import os
+import re
 import socket
 import time
+from urllib.parse import unquote
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from pipeline_support import (
     contents,
     data_files,
@@ -22,7 +26,7 @@ from pipeline_support import (
 )
 
 import tokenmill
-from tokenmill import TokenmillError
+from tokenmill import TokenmillError, storage
 from tokenmill.formats import FORMATS
 from tokenmill.pipeline.locking import LEASE
 
@@ -129,3 +133,99 @@ def test_no_credential_reaches_a_message(tmp_path, s3):
     assert done.returncode in (1, 2)
     assert "none.jsonl" in done.stderr
     assert "hunter2" not in done.stderr + done.stdout
+
+
+@pytest.fixture
+def llmc_source(tmp_path, monkeypatch):
+    """Its header makes the first range of the output longer than the others."""
+    monkeypatch.setattr("tokenmill.pipeline.sharding.RANGE_TOKENS", 2_000_000)
+    np.random.default_rng(0).integers(0, 1 << 17, 4_500_000).astype("<u4").tofile(tmp_path / "train.bin")
+    return tmp_path / "train.bin"
+
+
+def test_all_parts_of_an_upload_but_the_last_have_one_size(tmp_path, s3, llmc_source):
+    for out in (tmp_path / "local", f"{s3.url}/out"):
+        tokenmill.convert(llmc_source, out, format="llmc", source_eod="none")
+    assert data_files(s3.download("out")) == data_files(contents(tmp_path / "local"))
+    *sizes, last = (size for _, size in sorted(s3.parts.items()))
+    assert len(sizes) > 1
+    assert len(set(sizes)) == 1
+    assert last <= sizes[0]
+
+
+def test_no_failed_upload_is_left_to_be_billed(s3, llmc_source):
+    bucket, key = s3.url[5:], "out/tokens_train_000000.bin"
+    s3.client.create_multipart_upload(Bucket=bucket, Key=key)  # of a writer that was killed
+    s3.fault = lambda method, path: "403" if "partNumber=2" in path else None
+    with pytest.raises(TokenmillError, match="credentials"):
+        tokenmill.convert(llmc_source, f"{s3.url}/out", format="llmc", source_eod="none")
+    assert not s3.client.list_multipart_uploads(Bucket=bucket).get("Uploads")
+
+
+def test_credentials_for_one_prefix_are_enough(tmp_path, s3, corpus):
+    def outside(method, path):
+        key, _, query = unquote(path).partition("?")
+        named = re.search("prefix=([^&]*)", query)[1] if "prefix=" in query else key.split("/", 2)[-1]
+        is_batch_delete = method == "POST" and query.startswith("delete")
+        return None if re.match("team/(in|out|bare)/", named) or is_batch_delete else "403"
+
+    tokenmill.build(corpus, tmp_path / "local", tokenizer=gpt2(), format="raw")
+    (tmp_path / "local/tokenmill.json").unlink()
+    source, bare = s3.upload(corpus, "team/in"), s3.upload(tmp_path / "local", "team/bare")
+    s3.fault = outside
+    expected = tokenmill.open(tmp_path / "local", seq_len=8)[:]
+    for inputs in (source, f"{source}/*"):
+        tokenmill.build(inputs, f"{s3.url}/team/out", tokenizer=gpt2(), force=True)
+    for url in (f"{s3.url}/team/out", f"{s3.url}/team/out/train", bare, f"{bare}/train.bin"):
+        assert np.array_equal(tokenmill.open(url, seq_len=8, cache_dir=tmp_path / "cache")[:], expected)
+    with pytest.raises(TokenmillError, match="credentials"):
+        tokenmill.open(f"{s3.url}/team/other")
+
+
+@pytest.mark.usefixtures("small_inputs")
+@pytest.mark.parametrize("count", [2000, 20])
+def test_an_object_replaced_during_a_build_stops_it(tmp_path, s3, count):
+    write_jsonl(tmp_path / "in/a.jsonl", make_texts(2000))
+    url, reads = s3.upload(tmp_path / "in", "in"), itertools.count()
+    later = write_jsonl(tmp_path / "later", [text.upper() for text in make_texts(count)]).read_bytes()
+
+    def replacing(method, path):
+        if method == "GET" and path.endswith("a.jsonl") and next(reads) == 9:
+            s3.client.put_object(Bucket=s3.url[5:], Key="in/a.jsonl", Body=later)
+
+    s3.fault = replacing
+    with pytest.raises(TokenmillError, match=r"a\.jsonl: it was changed"):
+        tokenmill.build(url, tmp_path / "out", tokenizer=gpt2(), workers=1)
+    tokenmill.build(url, tmp_path / "out", tokenizer=gpt2())
+    assert documents(tmp_path / "out") == reference_documents([text.upper() for text in make_texts(count)])
+
+
+class Forgetful(MemoryFileSystem):
+    """Keeps its listings for ever, as gcsfs does."""
+
+    protocol = "forgetful"
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("forgetful://"))
+
+    def find(self, path, **options):
+        if path not in self.dircache:
+            self.dircache[path] = super().find(path, **options)
+        return self.dircache[path]
+
+    def invalidate_cache(self, path=None):
+        self.dircache.clear()
+
+
+def test_other_stores_are_listed_afresh_and_read_by_version():
+    fsspec.register_implementation("forgetful", Forgetful, clobber=True)
+    for name in "ab":
+        storage.write_bytes(f"forgetful://folder/{name}", b"old")
+        listing = storage.list_files("forgetful://folder")
+        assert name in listing
+    pinned = storage.PinnedFile("forgetful://folder/a", listing["a"])
+    assert storage.read_bytes(pinned) == b"old"
+    storage.write_bytes(pinned.path, b"new")
+    with pytest.raises(TokenmillError, match="replaced"):
+        storage.read_bytes(pinned)

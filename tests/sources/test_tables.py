@@ -10,7 +10,7 @@ from sources_support import TEXTS, jsonl, read_all, write
 from tokenmill import sources
 from tokenmill.errors import TokenmillError
 from tokenmill.sources import parquet
-from tokenmill.storage import remote
+from tokenmill.storage import reading
 
 
 def encoded(table, form="parquet", rows=2):
@@ -87,8 +87,8 @@ def bucket(tmp_path):
 
 @pytest.fixture
 def requests(monkeypatch):
-    sizes, fetch = [], remote.read_range
-    monkeypatch.setattr(remote, "read_range", lambda *args: sizes.append(args[2]) or fetch(*args))
+    sizes, fetch = [], reading._read_remote
+    monkeypatch.setattr(reading, "_read_remote", lambda *args: sizes.append(args[2]) or fetch(*args))
     return sizes
 
 

@@ -194,8 +194,11 @@ def push(
 
     subject = find_subject(dataset, None, tokenizer, source_dtype, source_eod)
     pushing.check_push(subject, dataset, repo_id)
+    verified = pushing.pin_files(subject)
     _verify(subject)
-    pushed = pushing.push(subject, repo_id, public=public, say=lambda text: print(text, file=sys.stderr))
+    pushed = pushing.push(
+        subject, verified, repo_id, public=public, say=lambda text: print(text, file=sys.stderr)
+    )
     if pushed.kept_card:
         _warn("The README on the Hub is not one that tokenmill wrote, so it stays as it is.")
     for name in pushed.strays:

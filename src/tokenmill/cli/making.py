@@ -125,7 +125,10 @@ def build(
 
     If it is interrupted, run the same command again and it resumes.
     """
-    _run("build", locals())
+    arguments = dict(locals())
+    from tokenmill.sources.arguments import CommandLine
+
+    _run("build", arguments | {"inputs": inputs and CommandLine(inputs)})
 
 
 def convert(

@@ -19,6 +19,7 @@ from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
 from tokenmill.storage.copies import local_copy
 from tokenmill.storage.maps import open_file_budget
 from tokenmill.storage.sink import Sink
+from tokenmill.storage.versions import changed
 from tokenmill.store.blocks import Block
 from tokenmill.store.columns import Array, Column, Ints, Joined, cut_pieces, gather_pieces
 from tokenmill.store.split import Split
@@ -68,9 +69,13 @@ def _cached_reader(path: str, *identity: int) -> tuple[Any, threading.Lock]:
 
 
 @contextlib.contextmanager
-def _reader(path: str) -> Iterator[Any]:
-    local = local_copy(path)
-    status = os.stat(local)
+def _reader(file: storage.PinnedFile) -> Iterator[Any]:
+    path, local = file.path, local_copy(file)
+    try:
+        status = os.stat(local)
+    except FileNotFoundError:
+        raise changed(path) from None
+    storage.check_unchanged(file, status)
     try:
         reader, lock = _cached_reader(local, os.getpid(), status.st_ino, status.st_size, status.st_mtime_ns)
         with lock:
@@ -86,7 +91,7 @@ def _reader(path: str) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class _Records(Column):
-    path: str
+    file: storage.PinnedFile
     dtype: np.dtype[Any]
     rows: int
     width: int
@@ -95,11 +100,11 @@ class _Records(Column):
         return self.rows * self.width
 
     def _rows(self, indices: Iterable[int]) -> Array:
-        with _reader(self.path) as reader:
+        with _reader(self.file) as reader:
             records = reader.read(list(indices))
         if set(map(len, records)) - {self.width * self.dtype.itemsize}:
             raise TokenmillError(
-                f"{storage.redact(self.path)} holds records of several lengths, not rows of tokens."
+                f"{storage.redact(self.file.path)} holds records of several lengths, not rows of tokens."
             )
         return np.frombuffer(bytearray().join(records), self.dtype)
 
@@ -114,9 +119,9 @@ class _Records(Column):
 
     @functools.cached_property
     def _plain(self) -> PlainRecords | None:
-        if storage.is_remote(self.path) or not self.rows:
+        if storage.is_remote(self.file.path) or not self.rows:
             return None
-        records = PlainRecords(self.path, self.width * self.dtype.itemsize)
+        records = PlainRecords(self.file, self.width * self.dtype.itemsize)
         return None if records.read(np.array([0, self.rows - 1])) is None else records
 
     def windows(self, starts: Ints, width: int) -> Array:
@@ -133,7 +138,7 @@ def _recognise(folder: str, sizes: Mapping[str, int]) -> dict[str, list[str]]:
 
 def _probe(files: SplitFiles, name: str, rows: int) -> tuple[np.dtype[Any], int]:
     """The dtype and width of a foreign file's rows."""
-    with _reader(files.path(name)) as reader:
+    with _reader(files.pinned[name]) as reader:
         records = reader.read(sorted({rows * step // _PROBED_RECORDS for step in range(_PROBED_RECORDS)}))
     size = len(records[0])
     if any(len(record) != size for record in records) or not size:
@@ -150,8 +155,8 @@ def _probe(files: SplitFiles, name: str, rows: int) -> tuple[np.dtype[Any], int]
     return dtype, size // dtype.itemsize
 
 
-def _count_records(path: str) -> int:
-    with _reader(path) as reader:
+def _count_records(file: storage.PinnedFile) -> int:
+    with _reader(file) as reader:
         return int(reader.num_records())
 
 
@@ -161,12 +166,12 @@ def _read(files: SplitFiles) -> Split:
         dtype, width = parse_dtype(files.hints.dtype), files.hints.row_len
         counts = {name: files.token_counts[name] // width for name in names}
     else:
-        counts = {name: _count_records(files.path(name)) for name in names}
+        counts = {name: _count_records(files.pinned[name]) for name in names}
         fullest = max(names, key=counts.__getitem__)
         if not counts[fullest]:
             raise TokenmillError(f"{files.shown(fullest)} holds no records.")
         dtype, width = _probe(files, fullest, counts[fullest])
-    parts = [_Records(files.path(name), dtype, rows, width) for name, rows in counts.items()]
+    parts = [_Records(files.pinned[name], dtype, rows, width) for name, rows in counts.items()]
     return Split(tokens=Joined(parts, dtype), row_len=width, seq_len=width - 1)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill import storage
+from tokenmill.formats.indexes import checked_bounds
 from tokenmill.formats.naming import group_by_split
-from tokenmill.formats.probing import bare_dtype, bare_tokens, damaged, expect_size, stated_dtype
+from tokenmill.formats.probing import bare_dtype, bare_tokens, damaged, expect_size, read_whole, stated_dtype
 from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
 from tokenmill.storage.sink import Sink
 from tokenmill.store.blocks import Block, padded_rows, row_lengths
@@ -81,7 +81,7 @@ def _recognise(folder: str, sizes: Mapping[str, int]) -> dict[str, list[str]]:
 def _dtype(files: SplitFiles, names: list[str]) -> np.dtype[Any]:
     note = names[0] + _METADATA
     if note in files.sizes:
-        width = storage.read_bytes(files.path(note)).partition(b"\n")[0].strip().rpartition(b"|")[2]
+        width = read_whole(files, note).partition(b"\n")[0].strip().rpartition(b"|")[2]
         if width in (b"2", b"4"):
             return stated_dtype(files, note, np.dtype(f"<u{int(width)}"))
     return bare_dtype(files, names)
@@ -92,15 +92,15 @@ def _read_shard(files: SplitFiles, name: str, dtype: np.dtype[Any]) -> Split:
     if files.named(_INDEX):
         documents = files.sizes.get(name + _INDEX, 0) // END.itemsize
         expect_size(files, name + _INDEX, documents * END.itemsize, "its layout")
-        ends = FileColumn(files.path(name + _INDEX), END, documents)
+        ends = FileColumn(files.pinned[name + _INDEX], END, documents)
         tokens = int(ends.read(max(documents - 1, 0), documents).sum())
         if tokens < len(shard.tokens):
             damaged(files, name + _INDEX, f"it ends at token {tokens:,} of {len(shard.tokens):,}")
-        expect_size(files, name, tokens * dtype.itemsize, "its index")
-        shard = replace(shard, ends=ends)
+        expect_size(files, name, tokens * dtype.itemsize, f"its index, {name + _INDEX},")
+        shard = replace(shard, ends=checked_bounds(files.pinned[name + _INDEX], ends, "document", tokens))
     if files.named(_LOSS):
         expect_size(files, name + _LOSS, len(shard.tokens), "the number of tokens")
-        shard = replace(shard, mask=FileColumn(files.path(name + _LOSS), MASK, len(shard.tokens)))
+        shard = replace(shard, mask=FileColumn(files.pinned[name + _LOSS], MASK, len(shard.tokens)))
     return shard
 
 

@@ -1,5 +1,6 @@
 """From a path to a dataset's format and files."""
 
+import contextlib
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,11 +9,12 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import sidecar
 from tokenmill.formats.table import FORMATS
-from tokenmill.store.manifest import MANIFEST, Manifest, read_manifest, refuse_unfinished
+from tokenmill.store.manifest import INCOMPLETE, MANIFEST, Manifest, read_manifest, refuse_unfinished
 from tokenmill.store.split import Hints
 
 # How far below its manifest a data file can lie.
 _DEPTH = 3
+_DATA_SUFFIXES = (".bin", ".idx", ".tokens", ".ds", ".parquet", ".arrayrecord", ".array_record")
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,18 @@ class StoredDataset:
     manifest: Manifest | None
     files: Mapping[str, Mapping[str, int]]  # by split: the size of each file by relative name, -1 if missing
     defaults: Hints = field(default_factory=Hints)  # for one shard taken out of a dataset of ours
+    checksums: Mapping[str, tuple[tuple[int, str], ...]] = field(default_factory=dict)  # by relative name
+    manifest_file: storage.PinnedFile | None = None  # if it is local
 
 
 def find_dataset(path: storage.PathLike) -> StoredDataset:
     """A folder or one data file; ours, or someone else's in a layout that we know."""
     path = storage.resolve(path)
+    if posixpath.basename(path) == MANIFEST:
+        path = posixpath.dirname(path)
+    # A web server cannot say what is a folder, and on the Hub asking is an API call.
+    if storage.is_remote(path) and not path.endswith(_DATA_SUFFIXES) and (ours := _find_ours(path, path)):
+        return ours
     found = storage.info(path)
     if found is None and storage.exists(path + ".idx"):  # Megatron names a dataset by its prefix
         return find_dataset(path + ".bin")
@@ -34,16 +43,32 @@ def find_dataset(path: storage.PathLike) -> StoredDataset:
         raise TokenmillError(
             f"{storage.redact(path)} does not exist. Give a dataset's folder or one data file."
         )
-    if posixpath.basename(path) == MANIFEST:
-        return find_dataset(posixpath.dirname(path))
     folder = path if found.is_folder else posixpath.dirname(path)
     for root in _folders_above(folder):
-        refuse_unfinished(root)
-        manifest = read_manifest(root)
-        within = posixpath.relpath(path, root)
-        if manifest and (within == "." or any(_is_within(file.path, within) for file in manifest.files)):
-            return _ours(root, manifest, within)
+        if ours := _find_ours(root, path):
+            return ours
     return _foreign(folder, None if found.is_folder else posixpath.basename(path))
+
+
+def _find_ours(root: str, path: str) -> StoredDataset | None:
+    """The dataset at `path`, if a manifest in `root` lists it."""
+    manifest = manifest_file = None
+    if not storage.is_remote(root):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            manifest_file = storage.pin(storage.join(root, MANIFEST))
+    # Credentials may end below `root`, and many servers refuse a file that they do not have.
+    with contextlib.suppress(storage.AccessDenied):
+        refuse_unfinished(root)
+    with contextlib.suppress(storage.AccessDenied):
+        manifest = read_manifest(root)
+    within = posixpath.relpath(path, root)
+    if manifest and (within == "." or any(_is_within(file.path, within) for file in manifest.files)):
+        return replace(_ours(root, manifest, within), manifest_file=manifest_file)
+    return None
+
+
+def _checksums(manifest: Manifest) -> dict[str, tuple[tuple[int, str], ...]]:
+    return {file.path: tuple((item.bytes, item.xxh3) for item in file.checksums) for file in manifest.files}
 
 
 def _folders_above(folder: str) -> list[str]:
@@ -73,7 +98,7 @@ def _ours(folder: str, manifest: Manifest, within: str) -> StoredDataset:
     beside = [name for name in sizes if posixpath.dirname(name) == posixpath.dirname(within)]
     if within in sizes and sum(name.endswith(posixpath.splitext(within)[1]) for name in beside) > 1:
         return _one_shard(folder, manifest, within)
-    return StoredDataset(folder, manifest.format, manifest, files)
+    return StoredDataset(folder, manifest.format, manifest, files, checksums=_checksums(manifest))
 
 
 def _one_shard(folder: str, manifest: Manifest, name: str) -> StoredDataset:
@@ -83,7 +108,12 @@ def _one_shard(folder: str, manifest: Manifest, name: str) -> StoredDataset:
             f"Open {storage.redact(folder)} instead."
         )
     shard = _foreign(*posixpath.split(storage.join(folder, name)))
-    return replace(shard, defaults=Hints(dtype=manifest.dtype, eod=manifest.eod))
+    checksums = {
+        posixpath.relpath(path, posixpath.dirname(name)): sums for path, sums in _checksums(manifest).items()
+    }
+    return replace(
+        shard, defaults=Hints(dtype=manifest.dtype, eod=manifest.eod, bos=manifest.bos), checksums=checksums
+    )
 
 
 def recognise(folder: str, sizes: Mapping[str, int]) -> StoredDataset | None:
@@ -111,6 +141,9 @@ def _foreign(folder: str, file: str | None) -> StoredDataset:
         if storage.exists(index) and len(storage.read_bytes(index).splitlines()) == 1:
             return _foreign(posixpath.dirname(folder), None)
     sizes = visible_files(folder) if file is None else _file_and_companions(folder, file)
+    if sizes.keys() & {MANIFEST, INCOMPLETE}:  # they were refused, and are now known to be there
+        refuse_unfinished(folder)
+        read_manifest(folder)
     for name in sizes:
         if name.endswith(("/" + MANIFEST, "/tokenmill.incomplete")):
             inner = storage.redact(storage.join(folder, posixpath.dirname(name)))
@@ -120,6 +153,8 @@ def _foreign(folder: str, file: str | None) -> StoredDataset:
         raise TokenmillError(
             f"{storage.redact(storage.join(folder, file or ''))} holds no token dataset that tokenmill knows "
             f"({', '.join(FORMATS)}). To make one from text, run `tokenmill build`."
+            + " A web server lists no folders, so without a manifest give one data file."
+            * storage.is_web(folder)
         )
     return dataset
 
@@ -132,11 +167,14 @@ def _file_and_companions(folder: str, file: str) -> dict[str, int]:
         ".tokens": [".docs", ".mask"],
         ".ds": [".ds.index", ".ds.metadata", ".ds.loss"],
     }
-    found = {
-        stem + end: storage.info(storage.join(folder, stem + end))
-        for end in [suffix, *companions.get(suffix, [])]
-    }
-    return {name: info.size for name, info in found.items() if info}
+    sizes = {}
+    for name in [stem + end for end in [suffix, *companions.get(suffix, [])]]:
+        with contextlib.suppress(
+            *[storage.AccessDenied] * storage.is_web(folder)
+        ):  # its word for a missing file
+            if found := storage.info(storage.join(folder, name)):
+                sizes[name] = found.size
+    return sizes
 
 
 def choose_split(dataset: StoredDataset, split: str | None) -> str:

@@ -8,9 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill import storage
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.probing import bare_dtype, bare_tokens, damaged, expect_size, parse_dtype, stated_dtype
+from tokenmill.formats.indexes import CHUNK, DamagedIndex
+from tokenmill.formats.probing import (
+    bare_dtype,
+    bare_tokens,
+    damaged,
+    expect_size,
+    parse_dtype,
+    read_whole,
+    stated_dtype,
+)
 from tokenmill.formats.raw import write_bare
 from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
 from tokenmill.storage.sink import Sink
@@ -97,15 +105,15 @@ def _data_files(files: SplitFiles, root: str) -> tuple[list[str], int]:
     entries = max(files.sizes.get(root + _SAMPLES, 0) // (3 * _WORD.itemsize), 1)
     expect_size(files, root + _SAMPLES, entries * 3 * _WORD.itemsize, "its layout")
     expect_size(files, root + _FILES, files.sizes.get(root + _FILES, 0), "")
-    listed = storage.read_bytes(files.path(root + _FILES)).decode(errors="replace").splitlines()
+    listed = read_whole(files, root + _FILES).decode(errors="replace").splitlines()
     names = [posixpath.normpath(root + line) for line in listed]
-    index = FileColumn(files.path(root + _SAMPLES), _WORD, entries * 3)
+    index = FileColumn(files.pinned[root + _SAMPLES], _WORD, entries * 3)
     row_bytes = int(index.read(2, 3)[0])
     ends = strided(index, 0, 3, 1, entries).count_up_to(np.arange(len(names)))
     if not names or ends[-1] != entries or row_bytes <= 0:
         damaged(files, root + _SAMPLES, f"it does not agree with {_FILES}")
     for name, rows in zip(names, np.diff(ends, prepend=0).tolist(), strict=True):
-        expect_size(files, name, rows * row_bytes, "the index")
+        expect_size(files, name, rows * row_bytes, f"the index, {root + _SAMPLES},")
     probed = np.linspace(0, entries - 1, _PROBED_ROWS).astype(np.int64)
     numbers, offsets, sizes = index.windows(probed * 3, 3).T
     in_file = probed - np.append(0, ends)[np.clip(numbers, 0, len(names))]
@@ -116,10 +124,13 @@ def _data_files(files: SplitFiles, root: str) -> tuple[list[str], int]:
 
 def _with_schema(files: SplitFiles, name: str, names: list[str], row_bytes: int) -> Split:
     try:
-        schema = json.loads(storage.read_bytes(files.path(name)))
+        schema = json.loads(read_whole(files, name))
         width = int(schema["sample_size"])
         arrays = {item["name"]: (parse_dtype(item["dtype"]), item["offset"]) for item in schema["arrays"]}
         stated_dtype(files, name, arrays["tokens"][0])
+        spans = sorted((offset, offset + width * dtype.itemsize) for dtype, offset in arrays.values())
+        if width < 1 or [0, *(stop for _, stop in spans)] != [*(start for start, _ in spans), row_bytes]:
+            raise ValueError(f"its arrays do not fill the rows of {row_bytes:,} bytes")
     except (ValueError, KeyError, TypeError) as error:
         damaged(files, name, f"{type(error).__name__}: {error}")
     data = bare_tokens(files, names, MASK)
@@ -135,8 +146,32 @@ def _with_schema(files: SplitFiles, name: str, names: list[str], row_bytes: int)
     return replace(split, mask=Transformed(column(*arrays["loss_mask"]), np.logical_not, MASK))
 
 
+def _root(files: SplitFiles) -> str:
+    return next(name.removesuffix(index) for index in (_FILES, _SAMPLES) for name in files.named(index))
+
+
+def _check_index(files: SplitFiles) -> None:
+    """Data Forager goes by every entry, and our reader only by a few."""
+    name = _root(files) + _SAMPLES
+    index = FileColumn(files.pinned[name], _WORD, files.sizes[name] // _WORD.itemsize)
+    row_bytes = int(index.read(2, 3)[0])
+    previous = np.array([0, -row_bytes, row_bytes])
+    for number, chunk in enumerate(index.chunks(3 * CHUNK)):
+        entries = chunk.reshape(-1, 3)
+        file_steps, offset_steps, _ = np.diff(entries, axis=0, prepend=[previous]).T
+        follows = np.where(
+            file_steps == 0, offset_steps == row_bytes, (file_steps > 0) & (entries[:, 1] == 0)
+        )
+        wrong = np.flatnonzero(~follows | (entries[:, 2] != row_bytes))
+        if len(wrong):
+            raise DamagedIndex(
+                files.path(name), f"row {number * CHUNK + wrong[0]:,} does not follow the one before it"
+            )
+        previous = entries[-1]
+
+
 def _read(files: SplitFiles) -> Split:
-    root = next(name.removesuffix(index) for index in (_FILES, _SAMPLES) for name in files.named(index))
+    root = _root(files)
     names, row_bytes = _data_files(files, root)
     if root + _SCHEMA in files.sizes:
         return _with_schema(files, root + _SCHEMA, names, row_bytes)
@@ -171,4 +206,5 @@ FORMAT = Format(
     write_index=_write_index,
     recognise=_recognise,
     read=_read,
+    check_index=_check_index,
 )

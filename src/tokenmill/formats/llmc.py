@@ -35,11 +35,11 @@ def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
             file.write(target.stored(block))
 
 
-def _header(path: str, size: int) -> tuple[str, int] | None:
+def _header(file: storage.File, size: int) -> tuple[str, int] | None:
     """The dtype and the number of tokens."""
     if size < 12:
         return None
-    magic, version, tokens = struct.unpack("<3i", storage.read_range(path, 0, 12))
+    magic, version, tokens = struct.unpack("<3i", storage.read_range(file, 0, 12))
     return next(((dtype, tokens) for dtype, words in _VARIANTS.items() if words == (magic, version)), None)
 
 
@@ -50,12 +50,12 @@ def _recognise(folder: str, sizes: Mapping[str, int]) -> dict[str, list[str]]:
 
 
 def _read_shard(files: SplitFiles, name: str) -> FileColumn:
-    header = _header(files.path(name), files.sizes[name])
+    header = _header(files.pinned[name], files.sizes[name])
     if header is None:
         damaged(files, name, "it has no llm.c header")
     dtype = stated_dtype(files, name, np.dtype(header[0]))
     expect_size(files, name, _HEADER.size + header[1] * dtype.itemsize, "its header")
-    return FileColumn(files.path(name), dtype, header[1], _HEADER.size)
+    return FileColumn(files.pinned[name], dtype, header[1], _HEADER.size)
 
 
 def _read(files: SplitFiles) -> Split:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
+from tokenmill.formats.indexes import CHUNK, Checked, IndexCheck, bound_faults
 from tokenmill.formats.naming import group_by_split
 from tokenmill.formats.probing import damaged, expect_size, stated_dtype
 from tokenmill.formats.raw import write_bare
@@ -17,7 +18,7 @@ from tokenmill.store.blocks import Block, span_range
 from tokenmill.store.columns import Array, Column, Constant, FileColumn, Ints, Joined, read_bounds
 from tokenmill.store.joining import join_splits
 from tokenmill.store.split import END, Split
-from tokenmill.store.views import Progression, Transformed
+from tokenmill.store.views import Progression, Slice, Transformed
 
 _MAGIC = b"MMIDIDX\0\0"
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sequences, documents + 1
@@ -71,8 +72,23 @@ def _token_position(pointers: Column, itemsize: int, sequences: Array) -> Array:
     return pointers.take(sequences) // itemsize
 
 
+def _index_faults(lengths: Column, starts: Column, documents: Column, itemsize: int) -> Iterator[str]:
+    """Megatron goes by the lengths, and our reader by the starts."""
+    position = 0
+    for number, (some_lengths, some_starts) in enumerate(
+        zip(lengths.chunks(CHUNK), starts.chunks(CHUNK), strict=True)
+    ):
+        expected = position + np.append(0, np.cumsum(some_lengths, dtype=np.int64) * itemsize)
+        wrong = np.flatnonzero((some_starts != expected[:-1]) | (some_lengths < 0))
+        if len(wrong):
+            yield f"its lengths and starts disagree at sequence {number * CHUNK + wrong[0]:,}"
+        position = int(expected[-1])
+    if documents.read(0, 1)[0] or any(bound_faults(documents, "document", len(lengths))):
+        yield f"its document bounds do not rise to its {len(lengths):,} sequences"
+
+
 def _read_pair(files: SplitFiles, prefix: str) -> Split:
-    index, path = prefix + ".idx", files.path(prefix + ".idx")
+    index, path = prefix + ".idx", files.pinned[prefix + ".idx"]
     if files.sizes[index] < _HEADER.size:
         damaged(files, index, "it is shorter than its header")
     magic, version, code, sequences, bounds = _HEADER.unpack(storage.read_range(path, 0, _HEADER.size))
@@ -86,12 +102,16 @@ def _read_pair(files: SplitFiles, prefix: str) -> Split:
     starts = FileColumn(path, END, sequences, _HEADER.size + 4 * sequences)
     last = max(sequences - 1, 0), sequences
     data_bytes = int(starts.read(*last).sum()) + int(lengths.read(*last).sum()) * dtype.itemsize
-    expect_size(files, prefix + ".bin", data_bytes, "its index")
+    expect_size(files, prefix + ".bin", data_bytes, f"its index, {index},")
     pointers = Joined([starts, Constant(data_bytes, 1, END)], END)
-    documents = FileColumn(path, END, bounds - 1, _HEADER.size + 12 * sequences + 8)
+    documents = FileColumn(path, END, bounds, _HEADER.size + 12 * sequences)
+    ends = Transformed(
+        Slice(documents, 1, bounds), functools.partial(_token_position, pointers, dtype.itemsize), END
+    )
+    faults = functools.partial(_index_faults, lengths, starts, documents, dtype.itemsize)
     return Split(
-        tokens=FileColumn(files.path(prefix + ".bin"), dtype, data_bytes // dtype.itemsize),
-        ends=Transformed(documents, functools.partial(_token_position, pointers, dtype.itemsize), END),
+        tokens=FileColumn(files.pinned[prefix + ".bin"], dtype, data_bytes // dtype.itemsize),
+        ends=Checked(ends, IndexCheck(path, faults)),
     )
 
 

@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
+from tokenmill.formats.indexes import Checked, checked_bounds
 from tokenmill.formats.naming import group_by_split
 from tokenmill.formats.probing import damaged, expect_size, parse_dtype
 from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
@@ -66,17 +68,22 @@ def _read_shard(files: SplitFiles, stem: str, has_mask: bool) -> Split:
     documents = max(files.sizes.get(stem + DOCS, 0) // DOCUMENT_BYTES, 1)
     expect_size(files, stem + DOCS, documents * DOCUMENT_BYTES, "its layout")
     if files.hints.dtype is None:
-        tokens = int(FileColumn(files.path(stem + DOCS), END, documents).read(documents - 1, documents)[0])
-        if size not in (2 * tokens, 4 * tokens):
+        tokens = int(FileColumn(files.pinned[stem + DOCS], END, documents).read(documents - 1, documents)[0])
+        if not size or size not in (2 * tokens, 4 * tokens):
             damaged(
-                files, stem + TOKENS, f"its {size:,} bytes are not the {tokens:,} tokens of its documents"
+                files, stem + TOKENS, f"its {size:,} bytes are not the {tokens:,} tokens in {stem + DOCS}"
             )
         dtype = np.dtype(f"<u{size // tokens}")
     else:
         dtype = parse_dtype(files.hints.dtype)
     if has_mask:
         expect_size(files, stem + MASKS, size // dtype.itemsize, "the number of tokens")
-    return open_shard(files.path(stem), dtype, size // dtype.itemsize, documents, has_mask)
+    shard = open_shard(
+        lambda suffix: files.pinned[stem + suffix], dtype, size // dtype.itemsize, documents, has_mask
+    )
+    assert shard.ends is not None and shard.origins is not None
+    ends = checked_bounds(files.pinned[stem + DOCS], shard.ends, "document", len(shard.tokens))
+    return replace(shard, ends=ends, origins=Checked(shard.origins, ends.check))
 
 
 def _read(files: SplitFiles) -> Split:

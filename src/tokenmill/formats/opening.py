@@ -1,5 +1,6 @@
 """Opening one split of a dataset that was found."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -21,12 +22,32 @@ from tokenmill.store.split import Hints, OpenedSplit, Split
 _PROBES, _PROBE_TOKENS = 8, 256
 
 
+def pin_files(
+    dataset: StoredDataset, sizes: Mapping[str, int], hints: Hints, local: str | None = None
+) -> SplitFiles:
+    """The present versions of files, which must have the given sizes."""
+    folder = local or dataset.folder
+    found = storage.infos(folder, sizes)
+    if dataset.manifest_file is not None:  # else these may be files of a dataset that has just replaced it
+        storage.read_range(dataset.manifest_file, 0, 0)
+    pinned = {
+        name: storage.PinnedFile(storage.join(folder, name), info, dataset.checksums.get(name, ()))
+        for name, info in found.items()
+    }
+    files = SplitFiles(folder=folder, pinned=pinned, hints=hints)
+    for name, size in sizes.items():
+        stated = sum(size for size, _ in dataset.checksums[name]) if name in dataset.checksums else size
+        for expected in (size, stated):
+            expect_size(files, name, expected, "the manifest" if name in dataset.checksums else "its listing")
+    return files
+
+
 def open_split(
     dataset: StoredDataset, split: str, hints: Hints | None = None, *, local: str | None = None
 ) -> OpenedSplit:
     """`local` is a folder that holds copies of the split's files, to be read in their place."""
     hints, manifest = hints or Hints(), dataset.manifest
-    files = SplitFiles(folder=local or dataset.folder, sizes=dataset.files[split], hints=hints)
+    files = pin_files(dataset, dataset.files[split], hints, local)
     if manifest is None:
         data = _read_foreign(
             dataset, replace(files, hints=replace(hints, dtype=hints.dtype or dataset.defaults.dtype))
@@ -47,22 +68,15 @@ def open_split(
         fingerprint=fingerprint,
         manifest=manifest,
         eod=hints.eod if eod is None else eod,
+        bos=manifest.bos if manifest else dataset.defaults.bos,
+        files=tuple(files.pinned.values()),
     )
 
 
 def _read_foreign(dataset: StoredDataset, files: SplitFiles) -> Split:
-    for name, size in files.sizes.items():
-        if size < 0:
-            expect_size(replace(files, sizes={}), name, size, "")
     refuse_gaps(storage.redact(dataset.folder), list(files.sizes))
     data = FORMATS[dataset.format].read(files)
     return sidecar.without_padding(files, data) if files.named(sidecar.ROWS) else data
-
-
-def _present_sizes(files: SplitFiles) -> dict[str, int]:
-    if storage.is_remote(files.folder):
-        return {name: info.size for name, info in storage.list_files(files.folder).items()}
-    return {name: info.size for name in files.sizes if (info := storage.info(files.path(name)))}
 
 
 def _read_ours(manifest: Manifest, split: str, files: SplitFiles) -> Split:
@@ -71,9 +85,6 @@ def _read_ours(manifest: Manifest, split: str, files: SplitFiles) -> Split:
         raise TokenmillError(
             f"The split {split!r} of {shown} is empty. `tokenmill info` says what was dropped."
         )
-    present = replace(files, sizes=_present_sizes(files))
-    for name, size in files.sizes.items():
-        expect_size(present, name, size, "the manifest")
     if (
         files.hints.dtype is not None
         and parse_dtype(files.hints.dtype).itemsize != np.dtype(manifest.dtype).itemsize

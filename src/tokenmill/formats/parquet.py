@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
 
@@ -10,12 +10,15 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
+from tokenmill.formats import indexes
 from tokenmill.formats.naming import group_by_split
 from tokenmill.formats.probing import damaged
+from tokenmill.formats.row_groups import decoded
 from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
+from tokenmill.storage import PinnedFile
 from tokenmill.storage.sink import Sink
 from tokenmill.store.blocks import Block, row_lengths
-from tokenmill.store.columns import Array, Column, Ints, Joined, gather_pieces
+from tokenmill.store.columns import Array, Column, Ints, Joined
 from tokenmill.store.joining import common_dtype
 from tokenmill.store.split import END, MASK, Split
 
@@ -71,31 +74,25 @@ def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
         writer.close()
 
 
-@dataclass(frozen=True)
-class _File:
-    path: str
-    size: int
-    stamp: str  # so that the caches below never serve an earlier file of the same name
-
-
 @functools.lru_cache(maxsize=256)
-def _metadata(file: _File) -> Any:
+def _metadata(file: PinnedFile) -> Any:
     import pyarrow.parquet as pq
 
-    with storage.open_read(file.path, file.size) as stream:
+    with storage.open_read(file) as stream:
         return pq.read_metadata(stream)
 
 
-@functools.lru_cache(maxsize=32)
-def _decode(file: _File, group: int, column: str) -> tuple[Array, Ints]:
+def _decode(file: PinnedFile, group: int, column: str) -> tuple[Array, Ints]:
     """The values of a list column in one row group, and the length of each list."""
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
     try:
-        with storage.open_read(file.path, file.size) as stream:
-            reader = pq.ParquetFile(stream, metadata=_metadata(file), pre_buffer=False)
+        with storage.open_read(file) as stream:
+            reader = pq.ParquetFile(
+                stream, metadata=_metadata(file), pre_buffer=False, page_checksum_verification=True
+            )
             lists = reader.read_row_group(group, [column], use_threads=False).column(0).combine_chunks()
         values = lists.flatten().to_numpy(zero_copy_only=pa.types.is_integer(lists.type.value_type))
         return values, pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
@@ -109,24 +106,36 @@ def _decode(file: _File, group: int, column: str) -> tuple[Array, Ints]:
 class _Group(Column):
     """One thing that a row group holds, decoded when it is asked for."""
 
-    file: _File
+    file: PinnedFile
     group: int
     kind: str  # "tokens", "mask", "row_ends" or "document_ends"
     columns: tuple[str, ...]
-    dtype: np.dtype[Any]
-    count: int
+    dtype: np.dtype[Any] = field(compare=False)
+    count: int = field(compare=False)
+    tokens: int
 
     def __len__(self) -> int:
         return self.count
 
-    def _values(self) -> Array:
-        decoded = [_decode(self.file, self.group, column) for column in self.columns]
-        values, lengths = decoded[0]
+    def _decode(self) -> Array:
+        columns = [_decode(self.file, self.group, column) for column in self.columns]
+        values, lengths = columns[0]
         if self.kind == "mask":
             ignored = _IGNORED_LABEL if self.columns == ("labels",) else 0
-            values = np.logical_and.reduce([flags != ignored for flags, _ in decoded])
-        elif self.kind != "tokens":
-            values = np.cumsum(lengths if self.kind == "row_ends" else values)
+            values = np.logical_and.reduce([flags != ignored for flags, _ in columns])
+        elif self.kind == "tokens":
+            decoded.put(replace(self, kind="row_ends"), np.cumsum(lengths))
+        elif self.kind == "row_ends":
+            decoded.put(replace(self, kind="tokens"), values)
+            values = np.cumsum(lengths)
+        elif (values < 0).any() or (values := np.cumsum(values))[-1:].sum() != self.tokens:
+            raise indexes.damaged(
+                self.file.path, f"seq_lengths of row group {self.group} are not those of its rows"
+            )
+        return values
+
+    def _values(self) -> Column:
+        values = decoded.get(self, self._decode)
         if len(values) != self.count:
             raise TokenmillError(
                 f"{storage.redact(self.file.path)}: {self.columns[0]} of row group {self.group} holds "
@@ -136,34 +145,33 @@ class _Group(Column):
         return values
 
     def read(self, start: int, stop: int) -> Array:
-        return self._values()[start:stop].astype(self.dtype)
+        return self._values().read(start, stop).astype(self.dtype, copy=False)
 
     def gather(self, starts: Ints, lengths: Ints) -> Array:
-        return gather_pieces(self._values(), starts, lengths).astype(self.dtype)
+        return self._values().gather(starts, lengths).astype(self.dtype, copy=False)
 
     def count_up_to(self, values: Ints) -> Ints:
-        return np.searchsorted(self._values(), values, side="right")
+        return self._values().count_up_to(values)
 
 
 @dataclass(frozen=True)
 class _GroupFacts:
     """What the footer says of a row group."""
 
-    file: _File
+    file: PinnedFile
     group: int
     rows: int
     values: dict[str, int]
     lowest: dict[str, int]  # where statistics give it
 
     def column(self, kind: str, columns: Sequence[str], dtype: np.dtype[Any], count: int) -> _Group:
-        return _Group(self.file, self.group, kind, tuple(columns), dtype, count)
+        return _Group(self.file, self.group, kind, tuple(columns), dtype, count, self.values["input_ids"])
 
 
 def _survey(files: SplitFiles, name: str) -> tuple[np.dtype[Any], list[_GroupFacts]]:
     import pyarrow as pa
 
-    found = storage.info(files.path(name))
-    file = _File(files.path(name), files.sizes[name], found.stamp if found else "")
+    file = files.pinned[name]
     try:
         metadata = _metadata(file)
     except (pa.ArrowException, OSError) as error:
@@ -216,7 +224,8 @@ def _mask_columns(groups: Sequence[_GroupFacts], ours: bool) -> list[str]:
 
 def _equal_width(groups: Sequence[_GroupFacts]) -> int | None:
     """The length of every row, if the footers and the first row group agree on one."""
-    lengths = _decode(groups[0].file, groups[0].group, "input_ids")[1]
+    rows = groups[0].column("row_ends", ["input_ids"], END, groups[0].rows)
+    lengths = np.diff(rows.read(0, len(rows)), prepend=0)
     width = int(lengths[0])
     equal = (lengths == width).all() and all(
         group.values["input_ids"] == group.rows * width for group in groups

@@ -7,6 +7,7 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.formats import indexes
 from tokenmill.formats.spec import SplitFiles
 from tokenmill.store.columns import Column, FileColumn, Joined
 
@@ -63,7 +64,7 @@ def bare_dtype(files: SplitFiles, names: Sequence[str], row_bytes: int | None = 
         damaged(files, name, "it is empty")
     count = min(size // 8 * 8, _PROBE_BYTES) or size
     offsets = sorted({0, (size - count) // 16 * 8, (size - count) // 8 * 8})
-    probe = b"".join(storage.read_range(files.path(name), offset, count) for offset in offsets)
+    probe = b"".join(storage.read_range(files.pinned[name], offset, count) for offset in offsets)
     return settle_dtype(files, name, probe, [row_bytes] if row_bytes else [files.sizes[n] for n in names])
 
 
@@ -83,7 +84,7 @@ def bare_tokens(files: SplitFiles, names: Sequence[str], dtype: np.dtype[Any]) -
             damaged(
                 files, name, f"its {files.sizes[name]:,} bytes are no whole number of {dtype.name} tokens"
             )
-    parts = [FileColumn(files.path(name), dtype, files.sizes[name] // dtype.itemsize) for name in names]
+    parts = [FileColumn(files.pinned[name], dtype, files.sizes[name] // dtype.itemsize) for name in names]
     return Joined(parts, dtype)
 
 
@@ -95,4 +96,10 @@ def expect_size(files: SplitFiles, name: str, size: int, according_to: str) -> N
 
 
 def damaged(files: SplitFiles, name: str, reason: str) -> NoReturn:
-    raise TokenmillError(f"{files.shown(name)} is damaged: {reason}. Copy or download it again.")
+    raise indexes.damaged(files.path(name), reason)
+
+
+def read_whole(files: SplitFiles, name: str) -> bytes:
+    """A small file that says how to read the others."""
+    indexes.check_checksums(files.pinned[name])
+    return storage.read_bytes(files.pinned[name])

@@ -38,7 +38,7 @@ def _recognise(folder: str, sizes: Mapping[str, int]) -> dict[str, list[str]]:
 
 def _read(files: SplitFiles) -> Split:
     names = files.named(".bin")
-    start = storage.read_range(files.path(names[0]), 0, min(files.sizes[names[0]], 8))
+    start = storage.read_range(files.pinned[names[0]], 0, min(files.sizes[names[0]], 8))
     for magic, content in _OTHER_CONTENT.items():
         if start.startswith(magic) and files.hints.dtype is None:
             raise TokenmillError(f"{files.shown(names[0])} is {content}, not a file of bare tokens.")

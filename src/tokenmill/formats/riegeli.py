@@ -9,6 +9,7 @@ import struct
 
 import numpy as np
 
+from tokenmill.storage import File, path_of
 from tokenmill.store.columns import Array, FileColumn, Ints
 
 _BLOCK, _BLOCK_HEADER, _CHUNK_HEADER = 1 << 16, 24, 40
@@ -20,8 +21,8 @@ def _varint(value: int) -> bytes:
 
 
 class PlainRecords:
-    def __init__(self, path: str, size: int) -> None:
-        self._bytes = FileColumn(path, np.dtype("u1"), os.path.getsize(path))
+    def __init__(self, file: File, size: int) -> None:
+        self._bytes = FileColumn(file, np.dtype("u1"), os.path.getsize(path_of(file)))
         sizes = _varint(size)
         prefix = b"\0" + _varint(len(sizes)) + sizes  # no compression, then the list of record sizes
         # The chunk header's end: a simple chunk of 1 record that decodes to `size` bytes.

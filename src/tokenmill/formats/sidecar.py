@@ -6,6 +6,8 @@
 import posixpath
 from dataclasses import replace
 
+from tokenmill.formats.indexes import checked_bounds
+from tokenmill.formats.probing import damaged
 from tokenmill.formats.spec import Format, Shard, SplitFiles, Target
 from tokenmill.storage.sink import Sink
 from tokenmill.store.columns import Column, FileColumn
@@ -37,19 +39,27 @@ def write(format: Format, target: Target, first: Shard, sink: Sink) -> None:
 def without_padding(files: SplitFiles, stored: Split) -> Split:
     """The split that `stored`, with its padding, was written from."""
 
-    def column(suffix: str) -> Column | None:
-        found = files.named(suffix)
-        return FileColumn(files.path(found[0]), END, files.sizes[found[0]] // END.itemsize) if found else None
+    def column(name: str) -> Column:
+        count, rest = divmod(files.sizes[name], END.itemsize)
+        if rest or not count:
+            damaged(files, name, f"its {files.sizes[name]:,} bytes are no list of bounds")
+        return FileColumn(files.pinned[name], END, count)
 
-    row_ends = column(ROWS)
-    assert row_ends is not None
+    name = files.named(ROWS)[0]
+    row_ends = column(name)
     width = stored.row_len or len(stored.tokens) // len(row_ends)
+    if width * len(row_ends) != len(stored.tokens):
+        damaged(files, name, f"its {len(row_ends):,} rows are not the {len(stored.tokens):,} stored tokens")
+    total = int(row_ends.read(len(row_ends) - 1, len(row_ends))[0])
+    row_ends, ends = checked_bounds(files.pinned[name], row_ends, "row", total, width), None
+    for name in files.named(DOCUMENTS)[:1]:
+        ends = checked_bounds(files.pinned[name], column(name), "document", total)
     starts = Progression(0, width, len(row_ends))
     return replace(
         stored,
         tokens=Rearranged(stored.tokens, starts, row_ends),
         mask=None if stored.mask is None else Rearranged(stored.mask, starts, row_ends),
-        ends=column(DOCUMENTS),
+        ends=ends,
         row_ends=row_ends,
         row_len=width,
         seq_len=stored.seq_len or width - 1,

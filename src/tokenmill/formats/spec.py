@@ -1,5 +1,6 @@
 """What a format module provides, and what it is given."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -81,9 +82,13 @@ class SplitFiles:
     """The files of a split to be read. For our own datasets the hints come from the manifest."""
 
     folder: str
-    sizes: Mapping[str, int]  # by relative name, in order
+    pinned: Mapping[str, storage.PinnedFile]  # by relative name, in order
     hints: Hints
     token_counts: Mapping[str, int] = field(default_factory=dict)
+
+    @functools.cached_property
+    def sizes(self) -> dict[str, int]:
+        return {name: file.info.size for name, file in self.pinned.items()}
 
     def path(self, name: str) -> str:
         return storage.join(self.folder, name)
@@ -127,6 +132,8 @@ class Format:
     # From a folder and the sizes of the files in it: the files of each split, if they are of this format.
     recognise: Callable[[str, Mapping[str, int]], dict[str, list[str]]]
     read: Callable[[SplitFiles], Split]
+    # For `verify`: raises at a fault in an index that only the format's own reader goes by.
+    check_index: Callable[[SplitFiles], None] = lambda files: None
 
     def cut(self, data: Split) -> Cut:
         return "rows" if data.row_len else "documents" if self.holds_bounds else "anywhere"

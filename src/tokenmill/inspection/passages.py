@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tokenmill.errors import TokenmillError, printable
+from tokenmill.store.boundaries import bounds_in
 from tokenmill.store.columns import read_bounds
 from tokenmill.store.split import OpenedSplit
 
@@ -66,7 +67,8 @@ def _separated_documents(split: OpenedSplit, start: int, stop: int) -> tuple[lis
     """Likewise from the separators. A bound that lies outside the stretch is only put beyond it."""
     data = split.data
     low, high = max(start - 1, 0), min(stop + 1, len(data.tokens))
-    found = low + np.flatnonzero(data.tokens.read(low, high) == split.eod) + (not data.separator_first)
+    assert split.separator is not None
+    found = bounds_in(split.separator, data.tokens, low, data.tokens.read(low, high))
     cuts = {0, *found.tolist(), *[len(data.tokens)] * data.separator_first}
     inner = sorted(cut for cut in cuts if start < cut < stop)
     bounds = [start - (start not in cuts), *inner, stop + (stop not in cuts)]

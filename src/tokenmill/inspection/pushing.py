@@ -5,17 +5,21 @@ unfinished dataset, and the last removes it. The Hub keeps what it has been sent
 """
 
 import contextlib
+import itertools
 import json
 import os
+import posixpath
 import re
 import tempfile
-import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import xxhash
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile, get_token
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from tokenmill import storage
@@ -23,11 +27,14 @@ from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.inspection.card import REPOSITORY
 from tokenmill.inspection.subject import Subject
 from tokenmill.inspection.verifying import strays
-from tokenmill.storage.remote import RETRY_PAUSES
+from tokenmill.inspection.wording import byte_size
+from tokenmill.storage.remote import is_passing, retrying, status_of
 from tokenmill.store.manifest import CARD, INCOMPLETE, MANIFEST, Manifest, read_manifest
 
 # The Hub advises against larger commits, which time out.
 FILES_PER_COMMIT = 64
+# What the Hub accepts at all.
+FILES_PER_FOLDER, FILE_BYTES = 10_000, 500 * 10**9
 
 Operation = CommitOperationAdd | CommitOperationDelete
 
@@ -50,6 +57,17 @@ class _Remote:
     unfinished: list[str] | None  # the files that an interrupted push may have left
 
 
+def _own_sizes(subject: Subject) -> dict[str, int]:
+    return {name: size for files in subject.stored.files.values() for name, size in files.items()}
+
+
+def pin_files(subject: Subject) -> list[storage.PinnedFile]:
+    """The versions that are about to be verified, so that no others are published."""
+    folder = subject.stored.folder
+    found = storage.infos(folder, [*_own_sizes(subject), MANIFEST])
+    return [storage.PinnedFile(storage.join(folder, name), info) for name, info in found.items()]
+
+
 def check_push(subject: Subject, path: str, repo_id: str) -> None:
     """The refusals that need not wait for the dataset to be verified."""
     try:
@@ -62,40 +80,64 @@ def check_push(subject: Subject, path: str, repo_id: str) -> None:
         raise UsageError(f"{subject.shown} is not on this machine. Copy it here, and push the copy.")
     if storage.resolve(path) != subject.stored.folder:
         raise UsageError("A dataset is pushed whole. Give the folder that holds it, and no other data.")
+    sizes = _own_sizes(subject)
+    for folder, count in Counter(map(posixpath.dirname, [*sizes, MANIFEST, CARD])).most_common(1):
+        if count > FILES_PER_FOLDER:
+            raise TokenmillError(
+                f"{storage.join(subject.shown, folder)} holds {count:,} files, and the Hub takes "
+                f"{FILES_PER_FOLDER:,} a folder. Make fewer with `tokenmill convert` and a larger "
+                "--shard-tokens."
+            )
+    if (size := max(sizes.values(), default=0)) > FILE_BYTES:
+        raise TokenmillError(
+            f"{max(sizes, key=sizes.__getitem__)} has {byte_size(size)}, and the Hub takes "
+            f"{byte_size(FILE_BYTES)} a file. Cut it with `tokenmill convert --shard-tokens`."
+        )
     if get_token() is None:
         raise TokenmillError("Pushing needs a token with write access. Run `hf auth login`, or set HF_TOKEN.")
 
 
-def push(subject: Subject, repo_id: str, *, public: bool, say: Callable[[str], None]) -> Pushed:
+def push(
+    subject: Subject,
+    verified: Sequence[storage.PinnedFile],
+    repo_id: str,
+    *,
+    public: bool,
+    say: Callable[[str], None],
+) -> Pushed:
     """`say` gets a line after each commit but the last. The client draws its own progress bars."""
     try:
-        return _push(HfApi(), subject, repo_id, public, say)
+        return _push(HfApi(), subject, verified, repo_id, public, say)
     except TokenmillError:
         raise
     # The client raises its HTTP library's errors, its own and built-in ones, which share no base class.
     except Exception as error:
-        cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
         remedy = (
             "Check that your token may write there (`hf auth login`)."
-            if _status(cause) in (401, 403)
+            if status_of(error) in (401, 403)
             else "Run the same command again: it goes on from what has been uploaded."
         )
-        reason = " ".join(storage.redact(str(cause)).split()).rstrip(".")
+        reason = " ".join(storage.redact(str(error)).split()).rstrip(".")
         raise TokenmillError(f"The push to {repo_id} failed: {reason}. {remedy}") from None
 
 
-def _status(error: BaseException) -> int:
-    return error.response.status_code if isinstance(error, HfHubHTTPError) else 0
-
-
-def _push(api: HfApi, subject: Subject, repo_id: str, public: bool, say: Callable[[str], None]) -> Pushed:
-    url = api.create_repo(repo_id, repo_type="dataset", private=not public, exist_ok=True)
+def _push(
+    api: HfApi,
+    subject: Subject,
+    verified: Sequence[storage.PinnedFile],
+    repo_id: str,
+    public: bool,
+    say: Callable[[str], None],
+) -> Pushed:
+    url = retrying(
+        repo_id, lambda: api.create_repo(repo_id, repo_type="dataset", private=not public, exist_ok=True)
+    )
     repo_id = url.repo_id
-    was_public = not api.dataset_info(repo_id).private
+    was_public = not retrying(repo_id, lambda: api.dataset_info(repo_id)).private
     if was_public and not public:
         raise TokenmillError(f"{repo_id} exists and is public. To publish there, add --public.")
     folder, remote = subject.stored.folder, _survey(api, repo_id)
-    sizes = {name: size for files in subject.stored.files.values() for name, size in files.items()}
+    sizes = _own_sizes(subject)
     pending = _pending(subject.manifest, sizes, remote)
     earlier = [file.path for file in remote.manifest.files] if remote.manifest else []
     stale = sorted((remote.sizes.keys() & {*earlier, *(remote.unfinished or [])}) - sizes.keys())
@@ -103,7 +145,12 @@ def _push(api: HfApi, subject: Subject, repo_id: str, public: bool, say: Callabl
 
     def upload(names: Sequence[str], others: Sequence[Operation], message: str) -> None:
         additions = [CommitOperationAdd(name, storage.join(folder, name)) for name in names]
+        files = [file for file in verified if file.path.removeprefix(f"{folder}/") in {*names, MANIFEST}]
+        for file in files:
+            storage.check_unchanged(file)
         _commit(api, repo_id, [*additions, *others], message)
+        for file in files:
+            storage.check_unchanged(file)
 
     closing: list[Operation] = [CommitOperationDelete(name, is_folder=False) for name in stale]
     closing += [] if card is None else [CommitOperationAdd(CARD, card)]
@@ -125,26 +172,43 @@ def _push(api: HfApi, subject: Subject, repo_id: str, public: bool, say: Callabl
     if lost := [name for name, size in sizes.items() if arrived.get(name) != size]:
         raise TokenmillError(f"{repo_id} did not take {lost[0]}. Does its .gitignore exclude that file?")
     if public and not was_public:
-        api.update_repo_settings(repo_id, repo_type="dataset", private=False)
+        retrying(repo_id, lambda: api.update_repo_settings(repo_id, repo_type="dataset", private=False))
     return Pushed(
         url.url, repo_id, kept_card=card is None and remote.card is not None, strays=strays(arrived, sizes)
     )
 
 
 def _commit(api: HfApi, repo_id: str, operations: Sequence[Operation], message: str) -> None:
-    """The client retries an upload, and not the commit that follows it."""
-    for pause in (*RETRY_PAUSES, None):
+    """The client retries an upload, but not the calls around it."""
+    attempts = itertools.count()
+
+    def attempt() -> None:
+        wanted = operations
+        if next(attempts):
+            # A commit that answered with an error may have been applied. The client skips files that are
+            # there already, but to delete one that is gone would fail.
+            present = _sizes(api, repo_id)
+            wanted = [
+                # Afresh, since an operation remembers what the Hub had before.
+                CommitOperationAdd(item.path_in_repo, item.path_or_fileobj)
+                if isinstance(item, CommitOperationAdd)
+                else item
+                for item in operations
+                if isinstance(item, CommitOperationAdd) or item.path_in_repo in present
+            ]
         try:
-            api.create_commit(repo_id, operations, commit_message=message, repo_type="dataset")
-            return
-        except HfHubHTTPError as error:
-            if pause is None or _status(error) < 500 or "/commit/" not in str(error.response.url):
-                raise
-            time.sleep(pause)
+            if wanted:
+                api.create_commit(repo_id, wanted, commit_message=message, repo_type="dataset")
+        except RuntimeError as error:  # how the client wraps the fault of an upload
+            raise error.__cause__ or error from None
+
+    retrying(
+        repo_id, attempt, lambda error: is_passing(error) and not isinstance(error, ValueError | RuntimeError)
+    )
 
 
 def _sizes(api: HfApi, repo_id: str) -> dict[str, int]:
-    tree = api.list_repo_tree(repo_id, recursive=True, repo_type="dataset")
+    tree = retrying(repo_id, lambda: list(api.list_repo_tree(repo_id, recursive=True, repo_type="dataset")))
     return {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
 
 
@@ -153,7 +217,10 @@ def _survey(api: HfApi, repo_id: str) -> _Remote:
     with tempfile.TemporaryDirectory() as scratch:
         contents = {
             name: storage.read_bytes(
-                api.hf_hub_download(repo_id, name, repo_type="dataset", local_dir=scratch)
+                retrying(
+                    repo_id,
+                    partial(api.hf_hub_download, repo_id, name, repo_type="dataset", local_dir=scratch),
+                )
             )
             for name in sizes.keys() & {MANIFEST, CARD, INCOMPLETE}
         }

@@ -8,6 +8,7 @@ import numpy as np
 import xxhash
 
 from tokenmill.store.blocks import read_block
+from tokenmill.store.boundaries import Separator, bounds_in
 from tokenmill.store.columns import Array, Ints
 from tokenmill.store.fingerprint import Digest, digest
 from tokenmill.store.split import Split
@@ -22,7 +23,7 @@ class Watch:
     """What to look out for."""
 
     id_limit: int
-    eod: int | None = None
+    separator: Separator | None = None
     bos: int | None = None
     bos_run: int = 2  # so many in a row are one too many
     fingerprints: bool = False
@@ -82,8 +83,8 @@ def scan(data: Split, watch: Watch, advance: Advance) -> Scan:
             found.bad_ids += len(bad)
             found.first_bad = found.first_bad or (start + int(bad[0]), int(tokens[bad[0]]))
         found.bad_mask |= block.mask is not None and int(block.mask.max()) > 1
-        if watch.eod is not None and not found.has_separator:
-            found.has_separator = bool((tokens == watch.eod).any())
+        if watch.separator is not None and not found.has_separator:
+            found.has_separator = bool((tokens == watch.separator.id).any())
         if watch.bos is not None:
             at, gap = np.append(last_bos, start + np.flatnonzero(tokens == watch.bos)), watch.bos_run - 1
             found.doubled_bos += int(np.count_nonzero(at[gap:] - at[:-gap] == gap))
@@ -91,7 +92,8 @@ def scan(data: Split, watch: Watch, advance: Advance) -> Scan:
         if watch.keeps_documents or watch.others:
             ends = block.ends
             if ends is None:
-                ends = np.flatnonzero(tokens == watch.eod) + (not data.separator_first)
+                assert watch.separator is not None
+                ends = bounds_in(watch.separator, data.tokens, start, tokens) - start
             hashes = hasher.feed(tokens, ends)
             found.documents += [hashes] if watch.keeps_documents else []
             found.shared += Counter({name: _count_in(hashes, other) for name, other in watch.others.items()})

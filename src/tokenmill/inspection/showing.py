@@ -3,15 +3,14 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
-
-import numpy as np
+from itertools import chain, islice, pairwise
 
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import choose_split
 from tokenmill.inspection.passages import Passage, read_passage
 from tokenmill.inspection.subject import Subject
 from tokenmill.loading.opening import cut_rows
+from tokenmill.store.boundaries import Separator, document_ends
 from tokenmill.store.columns import Column, read_bounds
 from tokenmill.store.split import OpenedSplit, Split
 from tokenmill.store.views import ClippedEnds, Progression
@@ -31,17 +30,11 @@ def units(data: Split) -> tuple[str, Column]:
     return "row" if data.row_len else "stretch", ends
 
 
-def _separated(data: Split, eod: int) -> Iterator[tuple[int, int]]:
+def _separated(data: Split, separator: Separator) -> Iterator[tuple[int, int]]:
     """Each document's start and end, by reading the stream from its start."""
-    position = start = 0
-    for tokens in data.tokens.chunks():
-        for end in (position + np.flatnonzero(tokens == eod) + (not data.separator_first)).tolist():
-            if end > start:
-                yield start, end
-            start = end
-        position += len(tokens)
-    if position > start:
-        yield start, position
+    return pairwise(
+        chain([0], (end for ends in document_ends(separator, data.tokens) for end in ends.tolist()))
+    )
 
 
 def in_rows(
@@ -68,10 +61,10 @@ def indexed_passages(
 
 def passage_at(split: OpenedSplit, index: int, limit: int) -> Passage:
     unit, ends = units(split.data)
-    if unit == "stretch" and split.eod is not None:
-        unit, span = "document", next(islice(_separated(split.data, split.eod), index, None), None)
+    if unit == "stretch" and split.separator is not None:
+        unit, span = "document", next(islice(_separated(split.data, split.separator), index, None), None)
         if span is None:
-            count = sum(1 for _ in _separated(split.data, split.eod))
+            count = sum(1 for _ in _separated(split.data, split.separator))
             raise _no_such(split, unit, index, count)
         start, stop = span
     elif index < len(ends):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenmill.inspection.vocabulary import Vocabulary
+from tokenmill.store.boundaries import bounds_in
 from tokenmill.store.columns import Column, Ints, read_bounds
 from tokenmill.store.split import OpenedSplit
 
@@ -60,8 +61,8 @@ def measure(split: OpenedSplit, vocabulary: Vocabulary | None) -> Statistics:
         ids, counts = np.unique(tokens, return_counts=True)
         frequencies.update(dict(zip(ids.tolist(), counts.tolist(), strict=True)))
         trained += 0 if data.mask is None else int(np.count_nonzero(data.mask.read(start, stop)))
-        if data.ends is None and split.eod is not None:
-            cuts = start + np.flatnonzero(tokens == split.eod) + (not data.separator_first)
+        if data.ends is None and split.separator is not None:
+            cuts = bounds_in(split.separator, data.tokens, start, tokens)
             edges = [0] * (start == 0) + [count] * (stop == count and data.separator_first)
             bounds.append(np.union1d(cuts, np.array(edges, np.int64)))
     cut_documents = None

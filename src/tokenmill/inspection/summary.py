@@ -58,7 +58,8 @@ def incomplete_splits(subject: Subject) -> list[str]:
     """Those with a file that is missing or has another size than the manifest says."""
     if subject.manifest is None:
         return []
-    present = {name: info.size for name, info in storage.list_files(subject.stored.folder).items()}
+    names = [name for sizes in subject.stored.files.values() for name in sizes]
+    present = {name: info.size for name, info in storage.infos(subject.stored.folder, names).items()}
     return [name for name, sizes in subject.stored.files.items() if not sizes.items() <= present.items()]
 
 

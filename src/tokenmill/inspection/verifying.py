@@ -13,14 +13,13 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import FORMATS, sidecar
 from tokenmill.formats.finding import visible_files
-from tokenmill.formats.probing import expect_size
+from tokenmill.formats.indexes import DamagedIndex, wrong_checksum
+from tokenmill.formats.opening import pin_files
 from tokenmill.formats.spec import SplitFiles
-from tokenmill.inspection.indexes import index_faults
 from tokenmill.inspection.mistakes import likely_separator, mistakes
 from tokenmill.inspection.scanning import Advance, Scan, Watch, scan
 from tokenmill.inspection.subject import Subject
 from tokenmill.inspection.wording import plural
-from tokenmill.storage.sink import checksum_range
 from tokenmill.store.columns import Array
 from tokenmill.store.fingerprint import split_fingerprint
 from tokenmill.store.manifest import FileEntry
@@ -71,13 +70,11 @@ def _file_fault(folder: str, entry: FileEntry, size: int | None, advance: Advanc
         return f"{entry.path} cannot be checked: the manifest's checksums cover {starts[-1]:,} of its bytes."
     for start, checksum in zip(starts, entry.checksums, strict=False):
         try:
-            found = checksum_range(storage.join(folder, entry.path), start, checksum.bytes)
+            found = storage.checksum_range(storage.join(folder, entry.path), start, checksum.bytes)
         except OSError as error:
             return f"{entry.path} cannot be read: {error.strerror}."
         if found != checksum.xxh3:
-            return (
-                f"{entry.path} is damaged: wrong checksum for bytes {start:,} to {start + checksum.bytes:,}."
-            )
+            return f"{entry.path} is damaged: {wrong_checksum(start, checksum.bytes)}."
         advance(checksum.bytes)
     return None
 
@@ -97,10 +94,9 @@ def _check_files(subject: Subject, verdict: Verdict, progress: Progress) -> set[
     stored = subject.stored
     assert stored.manifest is not None
     entries = [entry for entry in stored.manifest.files if entry.split in stored.files]
-    present, advance = (
-        visible_files(stored.folder),
-        progress("Checksums", sum(entry.size for entry in entries)),
-    )
+    found = storage.infos(stored.folder, [entry.path for entry in entries])
+    present = {name: info.size for name, info in found.items()}
+    advance = progress("Checksums", sum(entry.size for entry in entries))
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
     try:
         faults = list(
@@ -116,14 +112,18 @@ def _check_files(subject: Subject, verdict: Verdict, progress: Progress) -> set[
         verdict.warnings.append("A whole split is missing. If you downloaded one only, name it with --split.")
     verdict.warnings += [
         f"{name} is not part of the dataset, but a trainer that reads the whole folder may take it in."
-        for name in strays(present, {entry.path for entry in stored.manifest.files})
+        for name in strays(visible_files(stored.folder), {entry.path for entry in stored.manifest.files})
     ]
     return {entry.split for entry, fault in zip(entries, faults, strict=True) if fault}
 
 
 def _watch(subject: Subject, split: OpenedSplit, eod: int | None) -> Watch:
     tokenizer, manifest = subject.tokenizer_info, subject.manifest
-    watch = Watch(id_limit=_id_limit(subject), eod=eod, fingerprints=manifest is not None)
+    watch = Watch(
+        id_limit=_id_limit(subject),
+        separator=replace(split, eod=eod).separator,
+        fingerprints=manifest is not None,
+    )
     if split.data.row_ends is not None and (manifest is None or manifest.splits[split.name].cut_documents):
         # The pieces of a cut text count as documents there, and short ends are alike by chance.
         watch = replace(watch, shortest=min(_TELLING_PIECE, split.data.row_len or _TELLING_PIECE))
@@ -145,9 +145,7 @@ def _check_split(
     sizes, tokenizer = subject.stored.files[name], subject.tokenizer_info
     try:
         split = subject.open(name)
-        if faults := _index_faults(subject, name, sizes, split.data):
-            verdict.faults += list(_shard_faults(subject, name)) or faults
-            return
+        _check_indexes(subject, pin_files(subject.stored, sizes, subject.hints), split.data)
         eod = likely_separator(split, tokenizer)
         watch = _watch(subject, split, eod)
         if not subject.is_derived(name) and (eod is not None or split.data.ends is not None):
@@ -156,7 +154,7 @@ def _check_split(
             verdict.notes.append(f"{name}: give --source-eod to check its separators and documents.")
         found = scan(split.data, watch, begin_reading(progress, "Reading", split))
     except (TokenmillError, OSError) as error:
-        verdict.faults += list(_shard_faults(subject, name)) or [storage.redact(str(error))]
+        verdict.faults += list(_shard_faults(subject, name)) or [_described(subject, error)]
         return
     if faults := list(_content_faults(subject, name, sizes, found)):
         verdict.faults += list(_shard_faults(subject, name, split.data.tokens.dtype.name)) or faults
@@ -171,14 +169,23 @@ def _check_split(
     verdict.notes.append(f"{name}: read {len(split.data.tokens):,} tokens.")
 
 
+def _described(subject: Subject, error: Exception) -> str:
+    if isinstance(error, DamagedIndex):
+        return f"{error.path.removeprefix(subject.stored.folder + '/')}: {error.fault}."
+    return storage.redact(str(error))
+
+
 def _place(split: str, sizes: Mapping[str, int]) -> str:
     """The files, if they are no more than those of one shard."""
     return ", ".join(sizes) if len(sizes) <= 4 else f"The split {split!r}"
 
 
-def _index_faults(subject: Subject, split: str, sizes: Mapping[str, int], data: Split) -> list[str]:
-    faults = index_faults(subject.stored.folder, sizes, data)
-    return [f"{file or _place(split, sizes)}: {problem}." for file, problem in faults]
+def _check_indexes(subject: Subject, files: SplitFiles, data: Split) -> None:
+    """Each index is checked when it is first read."""
+    FORMATS[subject.stored.format].check_index(files)
+    for ends in (data.ends, data.row_ends):
+        for _ in () if ends is None else ends.chunks():
+            pass
 
 
 def _content_faults(subject: Subject, split: str, sizes: Mapping[str, int], found: Scan) -> Iterator[str]:
@@ -217,13 +224,10 @@ def _shard_faults(subject: Subject, split: str, dtype: str | None = None) -> Ite
         Watch(id_limit=_id_limit(subject)),
     )
     for sizes in shards:
-        present = {name: size for name, size in sizes.items() if size >= 0}
-        files = SplitFiles(folder=stored.folder, sizes=present, hints=hints)
         try:
-            for name, size in sizes.items():
-                expect_size(files, name, size, "its listing")
+            files = pin_files(stored, sizes, hints)
             data = FORMATS[stored.format].read(files)
-            faults = _index_faults(subject, split, sizes, data)
-            yield from faults or _content_faults(subject, split, sizes, scan(data, watch, lambda _: None))
+            _check_indexes(subject, files, data)
+            yield from _content_faults(subject, split, sizes, scan(data, watch, lambda _: None))
         except (TokenmillError, OSError) as error:
-            yield storage.redact(str(error))
+            yield _described(subject, error)

@@ -10,19 +10,21 @@ import logging
 import os
 import shutil
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import msgspec
 import xxhash
 from filelock import FileLock
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.formats import StoredDataset
+from tokenmill.formats import StoredDataset, choose_split, find_dataset
+from tokenmill.storage import hub
 from tokenmill.storage.files import sync
 from tokenmill.storage.paths import cache_root
-from tokenmill.storage.sink import checksum_range
+from tokenmill.storage.versions import changed
 from tokenmill.store.fingerprint import hash_json
 
 _REQUEST_BYTES = 16 << 20
@@ -47,16 +49,47 @@ class _File:
     ranges: Sequence[_Range]
 
 
-def fetch_split(stored: StoredDataset, split: str, cache_dir: storage.PathLike | None) -> str:
-    """A local folder that holds the split's files under their relative names."""
-    files = _describe(stored, split)
+@dataclass(frozen=True)
+class _Split:
+    """What the server says of a split."""
+
+    stored: StoredDataset
+    name: str
+    files: list[_File]
+
+
+def _ask(url: str, split: str | None) -> _Split:
+    stored = find_dataset(url)
+    name = choose_split(stored, split)
+    return _Split(stored, name, _describe(stored, name))
+
+
+def _look_up(url: str, split: str | None, root: str) -> _Split:
+    """A commit on the Hub never changes, so it is asked about once, and then opens offline."""
+    if not hub.is_pinned(url):
+        return _ask(url, split)
+    note = os.path.join(root, f"{hash_json([url, split])}.json")
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(storage.read_bytes(note), type=_Split)
+    found = _ask(url, split)
+    with contextlib.suppress(OSError):  # a full cache may be read-only
+        storage.write_bytes(note, msgspec.json.encode(found))
+    return found
+
+
+def fetch_split(
+    url: str, split: str | None, cache_dir: storage.PathLike | None
+) -> tuple[StoredDataset, str, str]:
+    """The dataset, the name of the chosen split, and a local folder that holds its files."""
+    found = _look_up(url, split, root := _root(cache_dir))
+    stored, split, files = found.stored, found.name, found.files
     # By content where that is known, so that a new commit or a mirror of the same files is no new download.
     origin = None if stored.manifest else storage.redact(stored.folder)
     key = [
         origin,
         [(file.name, file.size, file.stamp, [part.xxh3 for part in file.ranges]) for file in files],
     ]
-    folder = os.path.join(_root(cache_dir), hash_json(key))
+    folder = os.path.join(root, hash_json(key))
     try:
         if _missing(folder, files):  # a full cache needs neither the lock nor the right to write
             os.makedirs(folder, exist_ok=True)
@@ -64,7 +97,7 @@ def fetch_split(stored: StoredDataset, split: str, cache_dir: storage.PathLike |
                 _fetch(stored, split, folder, _missing(folder, files))
     except OSError as error:
         raise TokenmillError(f"The cache in {folder} cannot be written: {error}. {_REMEDY}") from None
-    return folder
+    return stored, split, folder
 
 
 def _root(cache_dir: storage.PathLike | None) -> str:
@@ -92,15 +125,8 @@ def _describe(stored: StoredDataset, split: str) -> list[_File]:
         files.append(_File(name, size, "", ranges))
     if stored.manifest:
         return files
-    stamps = {name: info.stamp for name, info in _listing(stored.folder, files).items()}
+    stamps = {name: info.stamp for name, info in storage.infos(stored.folder, stored.files[split]).items()}
     return [_File(file.name, file.size, stamps.get(file.name, ""), file.ranges) for file in files]
-
-
-def _listing(url: str, files: Sequence[_File]) -> Mapping[str, storage.FileInfo]:
-    # One file may lie among millions of others, or on a server that lists nothing.
-    if len(files) > _STREAMS:
-        return storage.list_files(url)
-    return {file.name: info for file in files if (info := storage.info(storage.join(url, file.name)))}
 
 
 def _unavailable(url: str) -> TokenmillError:
@@ -129,10 +155,12 @@ def _bytes_to_allocate(path: str, size: int) -> int:
 def _fetch(stored: StoredDataset, split: str, folder: str, files: Sequence[_File]) -> None:
     if not files:
         return
-    listing = _listing(stored.folder, files)
+    listing = storage.infos(stored.folder, [file.name for file in files])
     for file in files:
         if file.name not in listing or listing[file.name].size != file.size:
             raise _unavailable(storage.join(stored.folder, file.name))
+        if file.stamp not in ("", listing[file.name].stamp):
+            raise changed(storage.join(stored.folder, file.name))
     needed = sum(_bytes_to_allocate(os.path.join(folder, file.name), file.size) for file in files)
     what, free = f"the split {split!r} of {storage.redact(stored.folder)}", shutil.disk_usage(folder).free
     if needed > free:
@@ -147,9 +175,12 @@ def _fetch(stored: StoredDataset, split: str, folder: str, files: Sequence[_File
         try:
             jobs = []
             for file in files:
-                url, path = storage.join(stored.folder, file.name), os.path.join(folder, file.name)
+                source = storage.PinnedFile(storage.join(stored.folder, file.name), listing[file.name])
+                path = os.path.join(folder, file.name)
                 was_begun = _reserve(path, file.size)
-                jobs.append([pool.submit(_fetch_range, url, path, r, was_begun, stop) for r in file.ranges])
+                jobs.append(
+                    [pool.submit(_fetch_range, source, path, r, was_begun, stop) for r in file.ranges]
+                )
             for file, ranges in zip(files, jobs, strict=True):
                 for job in ranges:
                     job.result()
@@ -169,9 +200,11 @@ def _reserve(path: str, size: int) -> bool:
     return was_there
 
 
-def _fetch_range(url: str, path: str, part: _Range, was_begun: bool, stop: threading.Event) -> None:
+def _fetch_range(
+    source: storage.PinnedFile, path: str, part: _Range, was_begun: bool, stop: threading.Event
+) -> None:
     if stop.is_set() or (
-        was_begun and part.xxh3 and checksum_range(path, part.start, part.size) == part.xxh3
+        was_begun and part.xxh3 and storage.checksum_range(path, part.start, part.size) == part.xxh3
     ):
         return
     end = part.start + part.size
@@ -183,14 +216,14 @@ def _fetch_range(url: str, path: str, part: _Range, was_begun: bool, stop: threa
                 if stop.is_set():
                     return
                 try:
-                    data = storage.read_range(url, start, min(end - start, _REQUEST_BYTES))
+                    data = storage.read_range(source, start, min(end - start, _REQUEST_BYTES))
                 except FileNotFoundError:
-                    raise _unavailable(url) from None
+                    raise _unavailable(source.path) from None
                 checksum.update(data)
                 file.write(data)
         if part.xxh3 in (None, checksum.hexdigest()):
             return
     raise TokenmillError(
-        f"{storage.redact(url)} is damaged: in {_ATTEMPTS} downloads, bytes {part.start:,} to {end:,} never "
-        "had the checksum in the manifest. Upload it again."
+        f"{storage.redact(source.path)} is damaged: in {_ATTEMPTS} downloads, bytes {part.start:,} to "
+        f"{end:,} never had the checksum in the manifest. Upload it again."
     )

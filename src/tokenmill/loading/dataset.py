@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.loading.rows import Rows
+from tokenmill.store.boundaries import Separator, document_ends
 from tokenmill.store.columns import Array, Column, Ints, extents
 from tokenmill.store.split import END, OpenedSplit, Split
 from tokenmill.store.spool import Spool
@@ -59,24 +60,21 @@ class _Indexed(ABC):
 class Documents(_Indexed):
     """Each document's tokens, with its separator."""
 
-    def __init__(self, data: Split, eod: int | None) -> None:
-        self._data, self._eod = data, eod
+    def __init__(self, data: Split, separator: Separator | None) -> None:
+        self._data, self._separator = data, separator
 
     @functools.cached_property
     def _ends(self) -> Column:
         if self._data.ends is not None:
             return self._data.ends
-        if self._eod is None:
+        if self._separator is None:
             raise UsageError(
                 "These files do not say where documents end. Open them with seq_len= to get rows, "
                 "or with eod=, the id of the separator, to get documents."
             )
-        ends, start, total = Spool(END), 0, len(self._data.tokens)
-        for chunk in self._data.tokens.chunks():
-            found = np.flatnonzero(chunk == self._eod) + start + (not self._data.separator_first)
-            ends.append(found[(found > 0) & (found < total)])
-            start += len(chunk)
-        ends.append(np.array([total] if total else []))
+        ends = Spool(END)
+        for found in document_ends(self._separator, self._data.tokens):
+            ends.append(found)
         return ends.finish()
 
     def __len__(self) -> int:
@@ -96,7 +94,7 @@ class Dataset(_Indexed):
         self.vocab_size = opened.tokenizer.vocab_size if opened.tokenizer else None
         self.seq_len = rows.geometry.seq_len if rows else None
         self.row_len = rows.geometry.row_len if rows else None
-        self.documents = Documents(opened.data, opened.eod)
+        self.documents = Documents(opened.data, opened.separator)
         self._rows, self._tokenizer = rows, opened.tokenizer
 
     def __len__(self) -> int:

@@ -1,7 +1,9 @@
 """`tokenmill.open`: finding a split, and cutting it into rows."""
 
+import os
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -49,12 +51,13 @@ def open(
     check_choice("overlong", overlong, ("drop", "truncate", "fail"))
     hints = Hints(dtype=_dtype_name(dtype), eod=optional_number("eod", eod, 0), row_len=row_len)
 
-    stored = formats.find_dataset(path)
-    name, local = formats.choose_split(stored, split), None
-    if storage.is_remote(stored.folder):
+    if storage.is_remote(os.fspath(path)):
         from tokenmill.loading.cache import fetch_split
 
-        local = fetch_split(stored, name, cache_dir)
+        stored, name, local = fetch_split(storage.resolve(path), split, cache_dir)
+    else:
+        stored, local = formats.find_dataset(path), None
+        name = formats.choose_split(stored, split)
     opened = formats.open_split(stored, name, hints, local=local)
     return Dataset(opened, cut_rows(opened, seq_len, row_len, pack, overlong))
 
@@ -72,7 +75,7 @@ def cut_rows(
     opened: OpenedSplit, seq_len: int | None, row_len: int | None, pack: str | None, overlong: str
 ) -> Rows | None:
     """None for a stream that was given no length."""
-    data, applied_overlong = opened.data, None
+    data, applied_overlong, plan = opened.data, None, None
     stored_pack = "concat" if data.row_ends is None else "best-fit"
     if row_len is None and data.row_len and seq_len in (None, data.row_len, data.row_len - 1):
         row_len = data.row_len
@@ -94,6 +97,7 @@ def cut_rows(
     elif pack == "best-fit":
         data, any_overlong = _best_fit(opened, row_len, seq_len, overlong)
         applied_overlong = overlong if any_overlong else None
+        plan = partial(_plan_again, opened.data, row_len, seq_len, overlong)
     else:
         data = _concat(opened, row_len, seq_len)
     geometry = Geometry(
@@ -105,7 +109,11 @@ def cut_rows(
         overlong=applied_overlong,
         rows=data.row_count or 0,
     )
-    return Rows(data=data, geometry=geometry, eod=opened.eod, pad=opened.pad)
+    return Rows(data=data, geometry=geometry, separator=opened.separator, pad=opened.pad, plan=plan)
+
+
+def _plan_again(data: Split, row_len: int, seq_len: int, overlong: str) -> Split:
+    return packing.best_fit(data, row_len, seq_len, overlong)[0]
 
 
 def _concat(opened: OpenedSplit, row_len: int, seq_len: int) -> Split:

@@ -1,11 +1,14 @@
 """Reading a split by row: tokens, masks and the places where documents begin."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.store import buffers
+from tokenmill.store.boundaries import Separator, begins_document
 from tokenmill.store.columns import Array, Column, Ints, cut_pieces, extents
 from tokenmill.store.split import Split
 
@@ -37,12 +40,20 @@ class Places:
 class Rows:
     data: Split
     geometry: Geometry
-    eod: int | None
+    separator: Separator | None
     pad: int
+    # Plans `data` again. Each worker of a DataLoader gets a pickle, which a best-fit plan would make large.
+    plan: Callable[[], Split] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | ({"data": None} if self.plan else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, data=state["data"] or state["plan"]())
 
     @property
     def knows_bounds(self) -> bool:
-        return self.data.ends is not None or self.eod is not None
+        return self.data.ends is not None or self.separator is not None
 
     def locate(self, rows: Ints) -> Places:
         width = self.geometry.row_len
@@ -85,9 +96,8 @@ class Rows:
             offsets, row_ends = np.cumsum(sizes) - sizes, np.cumsum(lengths)
             rows = np.searchsorted(row_ends, offsets[sizes > 0], side="right")
             begins[rows, offsets[sizes > 0] - (row_ends - lengths)[rows]] = True
-        elif self.eod is not None:
-            after = int(not self.data.separator_first)
-            begins[:, after:] = tokens[:, : width - after] == self.eod
+        elif self.separator is not None:
+            begins = begins_document(self.separator, self.data.tokens, places.starts, tokens)
             begins &= np.arange(width) < lengths[:, None]
         begins[:, 0] = True
         begins[lengths < width, lengths[lengths < width]] = True

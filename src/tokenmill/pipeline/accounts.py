@@ -20,6 +20,10 @@ _REASONS = {
 _WARNINGS = {
     "separators_inside": "Separators that the text itself spells: {:,}. A trainer will take each for the "
     "end of a document. Pass --special-tokens text to keep them as text.",
+    "unknown_tokens": "Unknown tokens, which stand for text that the tokenizer cannot spell: {:,}. "
+    "That text is lost. A tokenizer with a token for every byte would keep it.",
+    "lost_characters": "Characters that the tokenizer has no token for, and left out: {:,}. "
+    "A tokenizer with a token for every byte would keep them.",
     "repaired_surrogates": "Documents with a lone surrogate, which became U+FFFD: {:,}.",
     "reasoning_dropped": "Messages whose reasoning the chat template left out: {:,}.",
     "messages_dropped": "Messages whose text or tool calls the chat template left out: {:,}. "
@@ -93,7 +97,10 @@ def why_empty(material: Material, arranged: Mapping[str, Arranged], layout: Layo
     reasons = [f"{fates[fate]:,} {reason}" for fate, reason in _REASONS.items() if fates[fate]]
     if reasons:
         return f"of the documents read, {', and '.join(reasons)}."
-    return "it got no document. Either the input holds none, or the first is larger than --max-tokens."
+    return next(
+        (material.why_empty[name] for name in arranged if name in material.why_empty),
+        "the input holds no document.",
+    )
 
 
 def warn_of_losses(

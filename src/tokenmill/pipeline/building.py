@@ -126,9 +126,7 @@ def build(
             options.read,
             splits_dir=splits_dir,
             splits=parse_names(splits),
-            exclude=[
-                path for home in (folder, store) if home for path in own_paths(home, execution.work_dir)
-            ],
+            exclude=[path for home in (folder, store) if home for path in own_paths(home, execution)],
         )
         for notice in found.notices:
             log.warning("%s", notice)

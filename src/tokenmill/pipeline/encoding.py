@@ -16,6 +16,7 @@ from tokenmill.sources.batches import join_texts, offsets_of, text_array
 from tokenmill.store.columns import Array, Ints, gather_pieces
 from tokenmill.store.split import CONVERSATION, ORIGIN
 from tokenmill.tokenizer import Encoder, Tokenizer
+from tokenmill.tokenizer.vocabulary import facts
 
 if TYPE_CHECKING:
     from tokenmill.chat import ChatOptions
@@ -115,7 +116,9 @@ def _encode_texts(batch: Batch, lines: Array, encoding: Encoding, threads: int) 
     lines["reference_documents"][at[encoded.routed]] = 1
     control = tokenizers.find_control(encoding.tokenizer, encoded.ids)
     holders = np.searchsorted(encoded.offsets, control, side="right") - 1
-    lines["control_tokens"][at] = np.bincount(holders, minlength=len(at))
+    unknown = _count_unspellable(lines, at, texts, encoded.ids, encoded.offsets, encoding)
+    is_control = facts(encoding.tokenizer).unknown_id in encoding.tokenizer.control.values()
+    lines["control_tokens"][at] = np.bincount(holders, minlength=len(at)) - unknown * is_control
     lines["separators_inside"][at] = np.bincount(
         holders[encoded.ids[control] == encoding.eod], minlength=len(at)
     )
@@ -123,6 +126,18 @@ def _encode_texts(batch: Batch, lines: Array, encoding: Encoding, threads: int) 
         encoded.ids.astype(encoding.dtype, copy=False), encoded.offsets, encoding.bos, encoding.eod
     )
     return at, texts, tokens, None, []
+
+
+def _count_unspellable(
+    lines: Array, at: Ints, texts: Any, ids: Array, offsets: Ints, encoding: Encoding
+) -> Ints:
+    """Note what the vocabulary cannot spell. Returns each document's unknown tokens."""
+    unknown = tokenizers.count_unknown_tokens(
+        encoding.tokenizer, texts, ids, offsets, encoding.special_tokens
+    )
+    lines["unknown_tokens"][at] = unknown
+    lines["lost_characters"][at] = tokenizers.count_lost_characters(encoding.tokenizer, texts)
+    return unknown
 
 
 def _wrap(ids: Array, offsets: Ints, before: int | None, after: int | None) -> Array:
@@ -167,6 +182,7 @@ def _encode_conversations(batch: Batch, lines: Array, encoding: Encoding, thread
         chats.is_conversation,
         chats.reasoning_dropped,
     )
+    _count_unspellable(lines, at, chats.texts, chats.ids, chats.offsets, encoding)
     lines["messages_dropped"][at] = chats.messages_dropped
     lines["checked_documents"][at[chats.checked]] = 1
     lines["reference_documents"][at[chats.routed]] = 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -27,15 +28,18 @@ _LONG_INPUT_BYTES = 32 << 20
 
 def tokenize(runner: Runner, work: str, plan: BuildPlan, notices: Notices) -> tuple[Material, RejectList]:
     passed_over: dict[str, str] = {}
+    identities = {engine: _identity(replace(plan.encoding, engine=engine)) for engine in plan.engines}
     for engine in plan.engines:
-        encoding = replace(plan.encoding, engine=engine)
-        identity = _identity(encoding)
+        encoding, identity = replace(plan.encoding, engine=engine), identities[engine]
         # A resumed build must not go back to an engine that was caught out.
         verdict = storage.join(work, f"voided.{identity}.json")
-        mismatch = read_record(verdict)
+        mismatch = read_record(verdict, str)
         try:
             if not mismatch:
-                selection = _run(runner, stage_folder(work, "units", identity), plan, encoding)
+                # An earlier run may have got as far as a later engine, whose units must stay.
+                folder = stage_folder(work, "units", identity, keep=identities.values())
+                selection = _run(runner, folder, plan, encoding)
+                _warn_of_unread_inputs(plan, selection, notices)
                 return _material(
                     plan, encoding, selection, [identity, selection.identity], work, passed_over
                 ), selection.rejects
@@ -49,6 +53,7 @@ def tokenize(runner: Runner, work: str, plan: BuildPlan, notices: Notices) -> tu
                     f"{error} All that {engine} did is void, and a stream cannot be read again. "
                     "Run the same command again: it will use the next engine."
                 ) from None
+        del identities[engine]
         passed_over[engine] = mismatch
         notices.add(f"{mismatch} All that {engine} had done was voided, and the next engine took over.")
     raise TokenmillError(
@@ -91,6 +96,19 @@ def _run(runner: Runner, folder: str, plan: BuildPlan, encoding: Encoding) -> Se
     return selection
 
 
+def _warn_of_unread_inputs(plan: BuildPlan, selection: Selection, notices: Notices) -> None:
+    """With --shuffle a budget looks like a sample of the whole input, which it is not."""
+    for split in plan.inputs.splits if plan.layout.shuffle else ():
+        own = [index for index, source in enumerate(plan.inputs.sources) if source.split == split]
+        unread = list(itertools.takewhile(lambda index: not selection.by_source[index, 0], reversed(own)))
+        if not selection.wants(split):
+            rest = f" {len(unread):,} of its {len(own):,} files gave nothing." if unread else ""
+            notices.add(
+                f"--max-tokens keeps the start of the input of {split!r}, and --shuffle only reorders that: "
+                f"the rest was never read.{rest} For a fair sample, list the files in a random order."
+            )
+
+
 def _material(
     plan: BuildPlan,
     encoding: Encoding,
@@ -122,4 +140,5 @@ def _material(
         bos=encoding.bos,
         tokenization=tokenization,
         inputs=[replace(item, documents=documents, tokens=tokens) for item, (documents, tokens) in by_source],
+        why_empty=selection.why_empty(),
     )

@@ -131,7 +131,8 @@ def open_runner(execution: Execution, folders: list[str], files: list[str]) -> I
 
         with dask_client(execution) as client:
             check_workers(client.run, folders, files)
-            yield dask_runner(client, execution)
+            with dask_runner(client, execution) as runner:
+                yield runner
 
 
 def _look(probes: list[str]) -> tuple[dict[str, str], list[str]]:

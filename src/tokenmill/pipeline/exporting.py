@@ -8,7 +8,7 @@ from tokenmill.formats import FORMATS, native, sidecar
 from tokenmill.formats.spec import Part, Shard, Target
 from tokenmill.packing.concatenation import count_cut_documents
 from tokenmill.pipeline.sharding import ExportUnit
-from tokenmill.pipeline.work import Shared, read_record, write_record
+from tokenmill.pipeline.work import Shared, run_once
 from tokenmill.storage.maps import release_maps
 from tokenmill.storage.sink import Sink, Written
 from tokenmill.store.blocks import Block, read_blocks
@@ -27,7 +27,7 @@ class Export:
 
 @dataclass(frozen=True)
 class ExportRecord:
-    written: list[Written]
+    files: list[Written]
     content: Digest
     cut_documents: int
     resumed: bool = False
@@ -35,21 +35,10 @@ class ExportRecord:
 
 def export_unit(shared: Shared[Export], unit: ExportUnit) -> ExportRecord:
     export = shared.get()
-    path = storage.join(export.folder, f"{unit.key}.json")
-    if raw := read_record(path):
-        written = [Written(**item) for item in raw["written"]]
-        # Ranges of a remote file wait in the work folder, beside their record.
-        if storage.is_remote(export.out) or all(_is_present(export.out, item) for item in written):
-            return ExportRecord(written, Digest(**raw["content"]), raw["cut_documents"], resumed=True)
-    record = _write(export, unit)
-    write_record(path, record)
+    stem = storage.join(export.folder, unit.key)
+    record, resumed = run_once(stem, ExportRecord, lambda: _write(export, unit), export.out)
     release_maps()
-    return record
-
-
-def _is_present(out: str, written: Written) -> bool:
-    found = storage.info(storage.join(out, written.name))
-    return found is not None and found.size >= written.offset + written.size
+    return replace(record, resumed=resumed)
 
 
 def _write(export: Export, unit: ExportUnit) -> ExportRecord:

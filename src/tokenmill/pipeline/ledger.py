@@ -15,6 +15,8 @@ COUNTS = {
     "text_bytes": "<u8",
     "control_tokens": "<u4",
     "separators_inside": "<u4",
+    "unknown_tokens": "<u4",
+    "lost_characters": "<u4",
     "untrained_tokens": "<u4",
     "reasoning_dropped": "<u2",
     "messages_dropped": "<u2",
@@ -75,4 +77,8 @@ def _tally(lines: Array, chosen: Array) -> Tally:
             tally.documents[fate], tally.tokens[fate] = int(having.sum()), int(lines["tokens"][having].sum())
     kept = chosen & (lines["fate"] == KEPT)
     tally.counts += Counter({name: int(lines[name][kept].sum()) for name in COUNTS})
+    # A document that lost every character counts as empty.
+    tally.counts += Counter(
+        lost_characters=int(lines["lost_characters"][chosen & (lines["fate"] == EMPTY)].sum())
+    )
     return tally

@@ -1,6 +1,11 @@
-"""One writer for each output, and no lock left behind by a dead one."""
+"""One writer for each output, and no lock left behind by a dead one.
+
+A lease file keeps out other machines: buckets have no locks, and NFS and Lustre may grant a `flock` that only
+this machine knows of. Among this machine's processes, `flock` says at once and for certain who is alive.
+"""
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
@@ -9,10 +14,12 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
+from tokenmill.storage.files import TEMPORARY_SUFFIX
 
 LEASE = ".tokenmill-lease"
 _RENEW_SECONDS = 20
@@ -29,8 +36,10 @@ def _busy(folder: str, detail: str = "") -> TokenmillError:
 @contextlib.contextmanager
 def locked(folder: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        if storage.is_remote(folder) or not _lock_folder(folder, stack):
-            stack.enter_context(_leased(folder))
+        has_flock = not storage.is_remote(folder) and _lock_folder(folder, stack)
+        # Nobody can do harm in a read-only folder, where a finished dataset may still be looked at.
+        if storage.is_remote(folder) or os.access(folder, os.W_OK):
+            stack.enter_context(_leased(folder, has_flock))
         yield
 
 
@@ -49,14 +58,24 @@ def _lock_folder(folder: str, stack: contextlib.ExitStack) -> bool:
     return True
 
 
+def _kernel() -> str:
+    """What processes that see each other's `flock` have in common. Containers differ in their host names."""
+    with contextlib.suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return socket.gethostname()
+
+
 def _holder(path: str) -> dict[str, Any] | None:
     try:
-        return dict(json.loads(storage.read_bytes(path)))
-    except (FileNotFoundError, ValueError):
+        holder = dict(json.loads(storage.read_bytes(path)))
+    except (FileNotFoundError, ValueError, TypeError):
         return None
+    return holder if holder.keys() >= {"host", "pid", "run", "renewed"} else None
 
 
-def _is_alive(holder: dict[str, Any]) -> bool:
+def _is_alive(holder: dict[str, Any], has_flock: bool) -> bool:
+    if has_flock and holder.get("flock") == _kernel():
+        return False
     if holder["host"] == socket.gethostname():
         try:
             os.kill(holder["pid"], 0)
@@ -67,25 +86,54 @@ def _is_alive(holder: dict[str, Any]) -> bool:
     return bool(time.time() - holder["renewed"] < _EXPIRY_SECONDS)
 
 
-@contextlib.contextmanager
-def _leased(folder: str) -> Iterator[None]:
-    """A file that its holder renews, and that others ignore once it is stale."""
-    path, done = storage.join(folder, LEASE), threading.Event()
-    identity = {"host": socket.gethostname(), "pid": os.getpid(), "run": uuid.uuid4().hex}
+def _create(path: str, data: bytes) -> bool:
+    """Write a file unless it exists. A hard link does that in one step, on NFS too."""
+    if storage.is_remote(path):
+        return False
+    scratch = Path(f"{path}.{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
+    try:
+        scratch.write_bytes(data)
+        os.link(scratch, path)
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise
+        return False
+    finally:
+        scratch.unlink(missing_ok=True)
+    return True
 
-    def renew() -> None:
-        storage.write_bytes(path, json.dumps(identity | {"renewed": time.time()}).encode())
+
+@contextlib.contextmanager
+def _leased(folder: str, has_flock: bool) -> Iterator[None]:
+    """A file that its holder renews, and that others ignore once it is stale."""
+    path, done, run = storage.join(folder, LEASE), threading.Event(), uuid.uuid4().hex
+    identity = {
+        "host": socket.gethostname(),
+        "pid": os.getpid(),
+        "run": run,
+        "flock": has_flock and _kernel(),
+    }
+
+    def lease() -> bytes:
+        return json.dumps(identity | {"renewed": time.time()}).encode()
+
+    def is_ours() -> bool:
+        return (_holder(path) or identity)["run"] == run
 
     def keep_renewing() -> None:
         while not done.wait(_RENEW_SECONDS):
             with contextlib.suppress(TokenmillError, OSError):  # the run itself reports a lasting fault
-                renew()
+                if is_ours():
+                    storage.write_bytes(path, lease(), durable=False)
 
-    if (holder := _holder(path)) and _is_alive(holder):
-        raise _busy(folder, f" (from {holder['host']}; if it died, its claim lapses in {_EXPIRY_SECONDS} s)")
-    renew()
-    if (_holder(path) or {}).get("run") != identity["run"]:
-        raise _busy(folder)
+    if not _create(path, lease()):
+        if (holder := _holder(path)) and _is_alive(holder, has_flock):
+            raise _busy(
+                folder, f" (from {holder['host']}; if it died, its claim lapses in {_EXPIRY_SECONDS} s)"
+            )
+        storage.write_bytes(path, lease(), durable=False)
+        if not is_ours():
+            raise _busy(folder)
     keeper = threading.Thread(target=keep_renewing, daemon=True)
     keeper.start()
     try:
@@ -94,4 +142,5 @@ def _leased(folder: str) -> Iterator[None]:
         done.set()
         keeper.join()
         with contextlib.suppress(TokenmillError, OSError):
-            storage.remove(path)
+            if is_ours():
+                storage.remove(path)

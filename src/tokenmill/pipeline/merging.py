@@ -11,6 +11,7 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats import choose_split, find_dataset, open_split
 from tokenmill.packing.separators import move_separator
+from tokenmill.pipeline.checksums import check_files
 from tokenmill.pipeline.execution import Runner
 from tokenmill.pipeline.layout import COMBINED, Layout
 from tokenmill.pipeline.ledger import Tally
@@ -18,6 +19,7 @@ from tokenmill.pipeline.prepared import Material, Prepared
 from tokenmill.pipeline.progress import Notices
 from tokenmill.pipeline.scanning import scan
 from tokenmill.pipeline.work import stage_folder
+from tokenmill.store.boundaries import Separator
 from tokenmill.store.joining import join_splits, relocated
 from tokenmill.store.manifest import InputInfo, Manifest, TokenizerInfo
 from tokenmill.store.split import CONVERSATION, Hints, OpenedSplit, Split
@@ -84,18 +86,19 @@ def _open(path: storage.PathLike, hints: Hints, wanted: Sequence[str] | None) ->
         names = [
             name for name in names if not (manifest.splits[name].derived if manifest else name == COMBINED)
         ]
-    paths = (
-        []
-        if manifest
-        else [storage.join(stored.folder, file) for name in names for file in stored.files[name]]
-    )
+    splits = {name.replace("/", "_"): open_split(stored, name, hints) for name in names}
     return SourceDataset(
         name=posixpath.basename(storage.redact(path)),
         folder=stored.folder,
         is_whole_folder=manifest is None and path == stored.folder,
         manifest=manifest,
-        splits={name.replace("/", "_"): open_split(stored, name, hints) for name in names},
-        stamps=[(found.size, found.stamp) for found in map(storage.info, paths) if found],
+        splits=splits,
+        stamps=[
+            (file.info.size, file.info.stamp)
+            for split in splits.values()
+            for file in split.files
+            if not manifest
+        ],
     )
 
 
@@ -193,7 +196,12 @@ def _stream(
         )
     finds_bounds = data.ends is None and eod is not None
     if len(data.tokens) and (finds_bounds or split.tokenizer is None):
-        scanned = scan(runner, folder, label, data, eod if finds_bounds else None, sources.bos)
+        separator = (
+            None
+            if eod is None or not finds_bounds
+            else Separator(eod, is_also_bos=eod in (sources.bos, split.bos))
+        )
+        scanned = scan(runner, folder, label, data, separator)
         data, highest, tokenizer = scanned.data, scanned.highest, sources.tokenizer
         if scanned.lowest < 0 or (tokenizer and highest >= tokenizer.vocab_size):
             owner = f"no token of {tokenizer.name}" if tokenizer else "no token"
@@ -219,6 +227,7 @@ def _has_conversations(split: OpenedSplit) -> bool:
 
 
 def merge(runner: Runner, work: str, sources: Sources, layout: Layout, notices: Notices) -> Material:
+    check_files(runner, (file for split in sources.opened for file in split.files))
     folder = stage_folder(work, "scan", [sources.identity, sources.eod])
     parts: dict[str, list[Split]] = defaultdict(list)
     first_source, highest = 0, sources.eod or 0

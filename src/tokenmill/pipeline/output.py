@@ -4,19 +4,23 @@ import contextlib
 import json
 import os
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import msgspec
 import xxhash
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.formats.finding import recognise
 from tokenmill.inspection.card import render_card
 from tokenmill.pipeline.execution import Execution
 from tokenmill.pipeline.locking import locked
 from tokenmill.pipeline.progress import log
 from tokenmill.pipeline.recipe import Recipe, changes
+from tokenmill.sources.folders import some
 from tokenmill.storage.files import TEMPORARY_SUFFIX
 from tokenmill.storage.maps import release_maps
 from tokenmill.store.fingerprint import hash_json
@@ -26,10 +30,14 @@ from tokenmill.store.manifest import (
     MANIFEST,
     REJECTS,
     WORK_FOLDER,
+    DamagedManifest,
     Manifest,
     read_manifest,
     write_manifest,
 )
+
+# Files that only some datasets of a format have.
+_OPTIONAL_SUFFIXES = {".mask", ".loss", ".row_ends", ".document_ends"}
 
 
 @dataclass
@@ -42,6 +50,7 @@ class _Marker:
     plan: str = ""  # which export those files belong to
     cards: list[str] = field(default_factory=list)  # checksums of READMEs that tokenmill wrote
     failed: bool = False
+    is_salvaged: bool = False  # the old manifest was damaged, so the old README's checksum is not known
 
 
 def _card_checksum(text: bytes) -> str:
@@ -56,25 +65,41 @@ def _files_of(manifest: Manifest) -> list[str]:
 
 def _read_marker(folder: str) -> _Marker | None:
     try:
-        return _Marker(**json.loads(storage.read_bytes(storage.join(folder, INCOMPLETE))))
+        return msgspec.json.decode(storage.read_bytes(storage.join(folder, INCOMPLETE)), type=_Marker)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, TypeError):
-        raise TokenmillError(
-            f"{storage.redact(folder)}/{INCOMPLETE} is damaged. Choose a new output folder."
+    except msgspec.DecodeError:
+        raise DamagedManifest(
+            f"{storage.redact(folder)}/{INCOMPLETE} is damaged. Pass --force to go on all the same."
         ) from None
+
+
+def _read_state(folder: str, force: bool) -> tuple[_Marker | None, Manifest | None, list[str] | None]:
+    """The marker and the manifest. Under --force a damaged one is none, and the names in it come third."""
+    found: list[Any] = []
+    salvaged: list[str] | None = None
+    for name, read in ((INCOMPLETE, _read_marker), (MANIFEST, read_manifest)):
+        try:
+            found.append(read(folder))
+        except DamagedManifest:
+            if not force:
+                raise
+            text = storage.read_bytes(storage.join(folder, name)).decode(errors="replace")
+            salvaged = [*(salvaged or []), *re.findall(r'"([\w./-]+)"', text.partition('"files"')[2])]
+            found.append(None)
+    return found[0], found[1], salvaged
 
 
 def _work_in(work_dir: str | None, folder: str) -> str | None:
     return work_dir and storage.join(work_dir, f"tokenmill-{hash_json(folder)[:16]}")
 
 
-def own_paths(folder: str, work_dir: str | None) -> list[str]:
+def own_paths(folder: str, execution: Execution) -> list[str]:
     """An output folder, its work, and its files one by one, since the input may lie among them."""
-    marker, manifest = _read_marker(folder), read_manifest(folder)
-    names = [MANIFEST, INCOMPLETE, WORK_FOLDER, *(marker.files if marker else [])]
+    marker, manifest, salvaged = _read_state(folder, execution.force)
+    names = [MANIFEST, INCOMPLETE, WORK_FOLDER, *(salvaged or []), *(marker.files if marker else [])]
     names += _files_of(manifest) if manifest else []
-    works = filter(None, [_work_in(work_dir, folder), marker.work if marker else None])
+    works = filter(None, [_work_in(execution.work_dir, folder), marker.work if marker else None])
     return [folder, *works, *(storage.join(folder, name) for name in names)]
 
 
@@ -87,8 +112,8 @@ class Output:
         self.finished: Manifest | None = None
         work = _work_in(work_dir, folder)
         self._marker = _Marker(recipe.facts(), work)
-        earlier, old = _read_marker(folder), read_manifest(folder)
-        self._is_marked = earlier is not None
+        earlier, old, salvaged = _read_state(folder, force)
+        self._is_marked = earlier is not None or storage.exists(self._path(INCOMPLETE))
         if earlier is not None:
             self._marker = replace(earlier, facts=self._marker.facts, failed=False)
             if earlier.work != work:
@@ -100,6 +125,8 @@ class Output:
             self._meet_finished(old, force, was_tidying=earlier is not None)
         elif earlier is not None:
             self._meet_unfinished(earlier, force)
+        if salvaged is not None and self.finished is None:
+            self._take_over(salvaged, likely_files)
         if self.finished is None:
             self._refuse_to_overwrite(likely_files)
         if old is None:  # else the old dataset stays whole until the new one is ready to be written
@@ -154,6 +181,34 @@ class Output:
         if changed:
             log.warning("Since the last run %s. The work that this affects is done again.", changed)
 
+    def _take_over(self, salvaged: list[str], likely_files: list[str]) -> None:
+        """With no list of what tokenmill wrote, take the names that survive and those like the new files'."""
+
+        def pattern(name: str) -> str:
+            return re.sub(r"[-_]?\d{5,}", "", posixpath.splitext(name)[0].removesuffix(".ds"))
+
+        inputs = {(posixpath.basename(item.name), item.size) for item in self.recipe.inputs}
+        patterns, present = set(map(pattern, likely_files)), storage.list_files(self.folder)
+        suffixes = {posixpath.splitext(name)[1] for name in likely_files} | _OPTIONAL_SUFFIXES
+        ours = [
+            name
+            for name, info in present.items()
+            if (
+                name in (*salvaged, REJECTS)
+                or (pattern(name) in patterns and posixpath.splitext(name)[1] in suffixes)
+            )
+            and (posixpath.basename(name), info.size) not in inputs
+        ]
+        self._marker = replace(self._marker, files=[*self._marker.files, *ours], plan="", is_salvaged=True)
+        kept = {name: info.size for name, info in present.items() if name not in self._marker.files}
+        if others := recognise(self.folder, {name: size for name, size in kept.items() if name[0] != "."}):
+            names = [name for files in others.files.values() for name in files]
+            log.warning(
+                "The list of the old dataset's files is damaged, so these stay in %s: %s. Remove those "
+                "that were part of it.",
+                *(self._shown, some(names)),
+            )
+
     def note_failure(self) -> None:
         if self._is_marked:
             self._marker.failed = True
@@ -196,13 +251,20 @@ class Output:
         return manifest
 
     def _write_card(self, manifest: Manifest) -> str | None:
+        card = render_card(manifest).encode()
         with contextlib.suppress(FileNotFoundError):
-            if _card_checksum(storage.read_bytes(self._path(CARD))) not in self._marker.cards:
+            old = storage.read_bytes(self._path(CARD))
+            is_ours = old == card or _card_checksum(old) in self._marker.cards
+            if not is_ours and self._marker.is_salvaged and b"Made by tokenmill" in old:
+                storage.write_bytes(self._path(f"{CARD}.old"), old)
+                log.warning(
+                    "The old card may hold your edits, so it is kept as %s/%s.old.", self._shown, CARD
+                )
+            elif not is_ours:
                 log.warning(
                     "%s/%s is yours, so it stays as it is and no dataset card is written.", self._shown, CARD
                 )
                 return None
-        card = render_card(manifest).encode()
         self._marker.cards.append(_card_checksum(card))
         self._mark()
         storage.write_bytes(self._path(CARD), card)
@@ -242,8 +304,9 @@ def resolve_output(path: storage.PathLike | None) -> str:
             "`tokenmill push`."
         )
     folder = storage.resolve(path)
-    if (found := storage.info(folder)) and not found.is_folder:
-        raise UsageError(f"{storage.redact(folder)} is a file. The output must be a folder.")
+    with contextlib.suppress(storage.AccessDenied):  # credentials may cover only what lies below it
+        if (found := storage.info(folder)) and not found.is_folder:
+            raise UsageError(f"{storage.redact(folder)} is a file. The output must be a folder.")
     return folder
 
 

@@ -2,14 +2,13 @@
 
 import contextlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.encoding import Documents
-from tokenmill.pipeline.ledger import Tally, Totals
+from tokenmill.pipeline.ledger import Totals
 from tokenmill.pipeline.work import scratch_folder
 from tokenmill.storage.sink import Sink, Writer, Written
 from tokenmill.store.blocks import Block
@@ -36,7 +35,9 @@ class Piece:
 
     def open(self, folder: str, dtype: str) -> Split:
         path = storage.join(folder, self.stem)
-        return open_shard(path, np.dtype(dtype), self.content.length, self.documents, self.has_mask)
+        return open_shard(
+            lambda suffix: path + suffix, np.dtype(dtype), self.content.length, self.documents, self.has_mask
+        )
 
 
 @dataclass(frozen=True)
@@ -47,26 +48,17 @@ class UnitRecord:
     pieces: list[Piece]
     totals: Totals
     rejects: int
+    side_files: list[Written]  # its ledger and its rejects
     resumed: bool = False
     fault: TokenmillError | None = None  # of a file: the unit ends there, which only a budget can excuse
 
     @property
+    def files(self) -> list[Written]:
+        return [*self.side_files, *(file for piece in self.pieces for file in piece.files)]
+
+    @property
     def tokens(self) -> int:
         return sum(piece.content.length for piece in self.pieces)
-
-
-def parse_record(raw: Any) -> UnitRecord:
-    pieces = [
-        Piece(
-            **piece | {"content": Digest(**piece["content"]), "files": [Written(**f) for f in piece["files"]]}
-        )
-        for piece in raw["pieces"]
-    ]
-    totals = Totals(
-        {int(split): Tally(**tally) for split, tally in raw["totals"]["splits"].items()},
-        {int(source): counts for source, counts in raw["totals"]["sources"].items()},
-    )
-    return UnitRecord(**raw | {"pieces": pieces, "totals": totals, "resumed": True})
 
 
 class PieceWriter:

@@ -1,7 +1,7 @@
 """What the first stage of `build` or `convert` hands to the second."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tokenmill.pipeline.ledger import Tally
@@ -35,3 +35,4 @@ class Material:
     bos: int | None
     tokenization: dict[str, Any]
     inputs: list[InputInfo]
+    why_empty: dict[str, str] = field(default_factory=dict)  # by split, should it have got no document

@@ -67,6 +67,13 @@ def plan_build(
             f"{tokenizer.name} normally puts a BOS token before a text, and none is added here. "
             "Pass --bos for one."
         )
+    for warning in tokenizer.warnings:
+        notices.add(warning)
+    if any(is_chat) and not tokenizer.has_all_templates and options.chat_template is None:
+        notices.add(
+            f"The Hub could not be asked whether {tokenizer.name} has further chat templates, such as one "
+            "for tools. Those in the cache are used."
+        )
     engines = tokenizers.engine_names(tokenizer, options.engine)  # type: ignore[arg-type,unused-ignore]
     encoding = Encoding(
         tokenizer=tokenizer,

@@ -25,7 +25,7 @@ from tokenmill.pipeline.progress import Notices
 from tokenmill.pipeline.rejects import RejectList
 from tokenmill.pipeline.sharding import ExportUnit, plan_shards, plan_units
 from tokenmill.pipeline.work import stage_folder
-from tokenmill.storage.sink import Written, assemble
+from tokenmill.storage.sink import Written, assemble, complete
 from tokenmill.store.fingerprint import Digest, hash_json, split_fingerprint
 from tokenmill.store.joining import join_splits
 from tokenmill.store.manifest import REJECTS, Checksum, FileEntry, Manifest
@@ -128,21 +128,17 @@ def _export(runner: Runner, export: Export, units: list[ExportUnit]) -> dict[str
         split = exported[unit.split]
         split.content += record.content
         split.cut_documents += record.cut_documents
-        for written in record.written:
-            split.ranges[written.name].append(written)
+        for written in record.files:
+            split.ranges[written.name].append(complete(export.out, written))
         bar.advance(record.content.length * width, record.content.length, resumed=record.resumed)
-    if storage.is_remote(export.out):
-        waiting = {name: ranges for split in exported.values() for name, ranges in split.ranges.items()}
-        joins = [
-            (name, [item.offset for item in ranges]) for name, ranges in waiting.items() if ranges[0].is_range
-        ]
-        for _ in runner.map(functools.partial(_assemble, export.out, export.folder), joins):
-            pass
+    in_ranges = [
+        ranges for split in exported.values() for ranges in split.ranges.values() if ranges[0].is_range
+    ]
+    finish = functools.partial(assemble, export.out, export.folder)
+    # On a disk this process wrote the edges of the ranges, so only it can sync them.
+    for _ in runner.map(finish, in_ranges) if storage.is_remote(export.out) else map(finish, in_ranges):
+        pass
     return exported
-
-
-def _assemble(out: str, folder: str, file: tuple[str, list[int]]) -> None:
-    assemble(out, folder, *file)
 
 
 def _file_entry(split: str, ranges: list[Written]) -> FileEntry:

@@ -27,8 +27,8 @@ class Recipe:
 
     @property
     def is_repeatable(self) -> bool:
-        """Standard input and iterators cannot be compared with what they held last time."""
-        return self.command == "convert" or all(item.stamp is not None for item in self.inputs)
+        """Streams, and files without a stamp, cannot be compared with what they held last time."""
+        return self.command == "convert" or all(item.stamp for item in self.inputs)
 
     def facts(self) -> dict[str, Any]:
         """Each under the name by which a message would call it."""

@@ -13,8 +13,7 @@ from tokenmill.sources import Source
 
 def read_rejects(path: str) -> Iterator[tuple[int, int, str]]:
     """A unit's rejects: source within its task, line, reason."""
-    with storage.open_read(path) as file:
-        yield from map(json.loads, file)
+    yield from map(json.loads, storage.read_bytes(path).splitlines())
 
 
 def describe_reject(source: Source, line: int, reason: str) -> str:

@@ -4,14 +4,13 @@ import functools
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-import numpy as np
-
 from tokenmill import storage
 from tokenmill.pipeline import progress
 from tokenmill.pipeline.execution import Runner
-from tokenmill.pipeline.work import Shared, read_record, write_record
-from tokenmill.storage.sink import Sink
-from tokenmill.store.columns import Array, Column, Constant, FileColumn, Ints, Joined
+from tokenmill.pipeline.work import Shared, run_once
+from tokenmill.storage.sink import Sink, Written
+from tokenmill.store.boundaries import Separator, bounds_in
+from tokenmill.store.columns import Column, Constant, FileColumn, Joined
 from tokenmill.store.split import END, Split
 from tokenmill.store.views import Slice
 
@@ -31,43 +30,45 @@ class _Scan:
     folder: str
     label: str
     tokens: Column
-    eod: int | None  # None: look for no separators
-    is_also_bos: bool
+    separator: Separator | None  # None: look for none
 
 
-def _document_ends(scan: _Scan, tokens: Array, position: int) -> Ints:
-    is_end = tokens == scan.eod
-    if scan.is_also_bos:  # one that follows a separator, or nothing, opens a document
-        before = not position or scan.tokens.read(position - 1, position)[0] == scan.eod
-        is_end &= ~np.append(before, is_end[:-1])
-    return position + np.flatnonzero(is_end) + 1
+@dataclass
+class _Record:
+    files: list[Written]
+    lowest: int = 0
+    highest: int = 0
+    separators: int = 0
+    last_end: int = 0
 
 
-def _scan_range(shared: Shared[_Scan], edges: tuple[int, int]) -> dict[str, int]:
-    scan, position = shared.get(), edges[0]
-    stem = f"{scan.label}.{position}"
-    if record := read_record(storage.join(scan.folder, f"{stem}.json")):
-        return dict(record)
-    record = {"lowest": 0, "highest": 0, "separators": 0, "last_end": 0}
-    with Sink(scan.folder).file(f"{stem}.ends") as file:
-        for tokens in Slice(scan.tokens, *edges).chunks():
-            record["lowest"] = min(record["lowest"], int(tokens.min()))
-            record["highest"] = max(record["highest"], int(tokens.max()))
-            if scan.eod is not None:
-                ends = _document_ends(scan, tokens, position)
+def _read_range(scan: _Scan, start: int, stop: int) -> _Record:
+    sink = Sink(scan.folder)
+    record, position = _Record(sink.written), start
+    with sink.file(f"{scan.label}.{start}.ends") as file:
+        for tokens in Slice(scan.tokens, start, stop).chunks():
+            record.lowest = min(record.lowest, int(tokens.min()))
+            record.highest = max(record.highest, int(tokens.max()))
+            if scan.separator is not None:
+                ends = bounds_in(scan.separator, scan.tokens, position, tokens)
                 file.write(ends.astype(END))
-                record["separators"] += len(ends)
-                record["last_end"] = int(ends.max(initial=record["last_end"]))
+                record.separators += len(ends)
+                record.last_end = int(ends.max(initial=record.last_end))
             position += len(tokens)
-    write_record(storage.join(scan.folder, f"{stem}.json"), record)
-    return dict(record)
+    return record
 
 
-def scan(runner: Runner, folder: str, label: str, data: Split, eod: int | None, bos: int | None) -> Scanned:
-    """With `eod`, documents end at each separator, and what follows the last one is a document too."""
+def _scan_range(shared: Shared[_Scan], edges: tuple[int, int]) -> _Record:
+    scan = shared.get()
+    stem = storage.join(scan.folder, f"{scan.label}.{edges[0]}")
+    return run_once(stem, _Record, lambda: _read_range(scan, *edges))[0]
+
+
+def scan(runner: Runner, folder: str, label: str, data: Split, separator: Separator | None) -> Scanned:
+    """With a `separator`, documents end at each, and what follows the last one is a document too."""
     total, width = len(data.tokens), data.tokens.dtype.itemsize
     ranges = list(pairwise([*range(0, total, SCAN_TOKENS), total]))
-    shared = runner.share(folder, _Scan(folder, label, data.tokens, eod, bos == eod))
+    shared = runner.share(folder, _Scan(folder, label, data.tokens, separator))
     bar, records = progress.current.get(), []
     bar.begin("Scanning", total * width)
     for record, (start, stop) in zip(
@@ -75,16 +76,16 @@ def scan(runner: Runner, folder: str, label: str, data: Split, eod: int | None, 
     ):
         records.append(record)
         bar.advance((stop - start) * width, stop - start)
-    if eod is not None:
+    if separator is not None:
         parts: list[Column] = [
-            FileColumn(storage.join(folder, f"{label}.{start}.ends"), END, record["separators"])
-            for record, (start, _) in zip(records, ranges, strict=True)
+            FileColumn(storage.join(folder, record.files[0].name), END, record.separators)
+            for record in records
         ]
-        parts.append(Constant(total, int(max(record["last_end"] for record in records) < total), END))
+        parts.append(Constant(total, int(max(record.last_end for record in records) < total), END))
         data = replace(data, ends=Joined(parts, END))
     return Scanned(
         data,
-        lowest=min(record["lowest"] for record in records),
-        highest=max(record["highest"] for record in records),
-        separators=sum(record["separators"] for record in records),
+        lowest=min(record.lowest for record in records),
+        highest=max(record.highest for record in records),
+        separators=sum(record.separators for record in records),
     )

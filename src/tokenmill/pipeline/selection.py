@@ -145,12 +145,24 @@ class Selection:
             limits[np.isin(lines["fate"], (EMPTY, REJECTED))] = stops.max()
         return np.asarray(np.arange(len(lines)) < limits)
 
+    def why_empty(self) -> dict[str, str]:
+        """For each split that got no document, the option that is to blame."""
+        reasons, any_kept = {}, any(split.tally.documents["kept"] for split in self._splits)
+        for name, split in zip(self._names, self._splits, strict=True):
+            if not split.is_open and split.room is not None:
+                reasons[name] = "its first document is larger than --max-tokens."
+            elif self._is_dealt and any_kept:
+                reasons[name] = "--split-ratios gave it no document. Raise its share, or add input."
+        return reasons
+
     def finish(self) -> dict[str, Prepared]:
         spools, prepared = spools_in(self._job.folder), {}
+        self._seen = None  # its file must be closed before the work folder can be removed on NFS
         for name, split in zip(self._names, self._splits, strict=True):
+            kept = split.kept.finish()
             data, pieces = join_splits(split.parts), split.pieces
             if split.tally.documents["duplicate"] and split.parts:
-                data, pieces = select(data, split.kept.finish().chunks(CHUNK_DOCUMENTS), spools), []
+                data, pieces = select(data, kept.chunks(CHUNK_DOCUMENTS), spools), []
             else:
                 data = head(data, split.tally.tokens["kept"])
             if not split.tally.counts["untrained_tokens"]:

@@ -14,9 +14,9 @@ from tokenmill import storage
 from tokenmill.packing.arrangement import CHUNK_DOCUMENTS
 from tokenmill.pipeline import progress
 from tokenmill.pipeline.execution import Runner
-from tokenmill.pipeline.work import Shared, scratch_folder
-from tokenmill.storage.maps import scratch_array
-from tokenmill.storage.sink import Sink
+from tokenmill.pipeline.work import Shared, run_once, scratch_folder
+from tokenmill.storage.maps import release_maps, scratch_array
+from tokenmill.storage.sink import Sink, Written
 from tokenmill.store.blocks import BLOCK_TOKENS
 from tokenmill.store.columns import Column, FileColumn, Ints, Joined, gather_pieces, read_bounds
 from tokenmill.store.split import END, Split
@@ -29,27 +29,38 @@ CHUNK_TOKENS = 1 << 24
 @dataclass(frozen=True)
 class _Plan:
     folder: str
+    label: str
     columns: dict[str, Column]  # of the source, by the name that their files begin with
     pieces: Column  # the start and length of each, chunk by chunk
 
 
-def _spill_chunk(shared: Shared[_Plan], unit: tuple[int, int, int]) -> tuple[int, bool]:
-    """How many tokens the chunk holds, and whether an earlier run had written it."""
-    plan, (chunk, first, stop) = shared.get(), unit
+@dataclass(frozen=True)
+class _Spilled:
+    files: list[Written]
+    tokens: int
+
+
+def _write_chunk(plan: _Plan, chunk: int, first: int, stop: int) -> _Spilled:
     starts, lengths = plan.pieces.read(2 * first, 2 * stop).reshape(-1, 2).T
     low, high = int(starts.min()), int((starts + lengths).max())
     cuts = np.flatnonzero(np.diff(np.cumsum(lengths) // BLOCK_TOKENS)) + 1
-    missing = [
-        name for name in plan.columns if not storage.exists(storage.join(plan.folder, f"{name}.{chunk}"))
-    ]
-    for name in missing:
-        values = plan.columns[name].read(low, high)
-        with Sink(plan.folder, read_back=True).file(f"{name}.{chunk}") as file:
+    sink = Sink(plan.folder, read_back=True)
+    for name, column in plan.columns.items():
+        values = column.read(low, high)
+        with sink.file(f"{name}.{chunk}") as file:
             for some_starts, some_lengths in zip(
                 np.split(starts, cuts), np.split(lengths, cuts), strict=True
             ):
                 file.write(gather_pieces(values, some_starts - low, some_lengths))
-    return int(lengths.sum()), not missing
+    return _Spilled(sink.written, int(lengths.sum()))
+
+
+def _spill_chunk(shared: Shared[_Plan], unit: tuple[int, int, int]) -> tuple[_Spilled, bool]:
+    plan = shared.get()
+    stem = storage.join(plan.folder, f"{plan.label}.{unit[0]}")
+    result = run_once(stem, _Spilled, lambda: _write_chunk(plan, *unit))
+    release_maps()
+    return result
 
 
 def _pieces(view: Rearranged) -> Iterator[tuple[Ints, Ints, Ints]]:
@@ -91,12 +102,12 @@ def spill(runner: Runner, folder: str, label: str, split: Split, spools: Spools)
     views = {"tokens": view, "mask": split.mask}
     columns = {f"{label}.{name}": item.inner for name, item in views.items() if isinstance(item, Rearranged)}
     used = np.flatnonzero(sizes).tolist()
-    shared = runner.share(folder, _Plan(folder, columns, pieces.finish()))
+    shared = runner.share(folder, _Plan(folder, label, columns, pieces.finish()))
     bar = progress.current.get()
     bar.begin("Reordering", len(view) * view.dtype.itemsize)
     units = ((chunk, int(firsts[chunk]), int(firsts[chunk] + counts[chunk])) for chunk in used)
-    for tokens, resumed in runner.map(functools.partial(_spill_chunk, shared), units):
-        bar.advance(tokens * view.dtype.itemsize, tokens, resumed=resumed)
+    for record, resumed in runner.map(functools.partial(_spill_chunk, shared), units):
+        bar.advance(record.tokens * view.dtype.itemsize, record.tokens, resumed=resumed)
 
     starts_column, spilled = new_starts.finish(), []
     for name, column in columns.items():

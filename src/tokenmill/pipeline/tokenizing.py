@@ -9,7 +9,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from tokenmill import sources, storage
 from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.encoding import Encoding, encode_batch
 from tokenmill.pipeline.ledger import KEPT, Totals
-from tokenmill.pipeline.pieces import PieceWriter, UnitRecord, parse_record
-from tokenmill.pipeline.work import read_record, write_record
+from tokenmill.pipeline.pieces import PieceWriter, UnitRecord
+from tokenmill.pipeline.work import run_once
+from tokenmill.sources.batches import MANY_REJECTS
 from tokenmill.storage.sink import Sink
 
 LEDGER_SUFFIX, REJECTS_SUFFIX = ".ledger", ".rejects"
@@ -79,22 +80,22 @@ def _tokenize(
             totals.add_lines(encoded.lines)
             line_count, rejects = line_count + batch.line_count, rejects + len(encoded.rejects)
             del batch, encoded  # before the next is read
+            # With only a few bad lines the unit is finished, for a rerun with --on-error skip.
+            if rejects > max(job.most_rejects, MANY_REJECTS):
+                fault = TokenmillError("Too many lines are bad. Mend the input or raise --max-rejects.")
+                break
         for writer in writers.values():
             writer.end()
-    record = UnitRecord(
-        unit.key, unit.size, line_count, [w.piece() for w in writers.values()], totals, rejects, fault=fault
-    )
-    if fault is None:
-        write_record(storage.join(job.folder, f"{unit.key}.json"), record)
-    return record
+    pieces = [writer.piece() for writer in writers.values()]
+    return UnitRecord(unit.key, unit.size, line_count, pieces, totals, rejects, sink.written, fault=fault)
 
 
 def _run_unit(
     job: Job, split: str, unit: sources.Unit, threads: int, stopped: Callable[[], bool]
 ) -> UnitRecord:
-    if raw := read_record(storage.join(job.folder, f"{unit.key}.json")):
-        return parse_record(raw)
-    return _tokenize(job, split, unit, threads, stopped)
+    stem = storage.join(job.folder, unit.key)
+    record, resumed = run_once(stem, UnitRecord, lambda: _tokenize(job, split, unit, threads, stopped))
+    return replace(record, resumed=resumed)
 
 
 @functools.cache

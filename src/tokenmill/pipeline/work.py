@@ -4,41 +4,69 @@ import contextlib
 import functools
 import hashlib
 import itertools
-import json
 import os
 import pickle
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
+import msgspec
 from numpy.typing import DTypeLike
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
+from tokenmill.storage.sink import Written, is_intact
 from tokenmill.store.fingerprint import hash_json
 from tokenmill.store.spool import Spool, Spools
 
+
+class Record(Protocol):
+    @property
+    def files(self) -> list[Written]: ...
+
+
 T = TypeVar("T")
+R = TypeVar("R", bound=Record)
 
 
-def stage_folder(work: str, stage: str, identity: Any) -> str:
+def stage_folder(work: str, stage: str, identity: Any, keep: Iterable[Any] = ()) -> str:
     """A folder named for all that its content depends on. Those of other identities are removed."""
-    name = f"{stage}-{hash_json(identity)[:16]}"
-    for other in {path.partition("/")[0] for path in storage.list_files(work)} - {name}:
+    name, *kept = (f"{stage}-{hash_json(item)[:16]}" for item in (identity, *keep))
+    for other in {path.partition("/")[0] for path in storage.list_files(work)} - {name, *kept}:
         if other.startswith(f"{stage}-"):
             storage.remove_tree(storage.join(work, other))
     return storage.join(work, name)
 
 
-def read_record(path: str) -> Any:
-    """None where the unit is not done."""
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        return json.loads(storage.read_bytes(path))
+def read_record(path: str, kind: type[T]) -> T | None:
+    """None where there is none, or it is torn."""
+    with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+        # Counters are the only type in a record that msgspec does not know.
+        return msgspec.json.decode(
+            storage.read_bytes(path), type=kind, dec_hook=lambda _, value: Counter(value)
+        )
     return None
+
+
+def run_once(stem: str, kind: type[R], run: Callable[[], R], out: str | None = None) -> tuple[R, bool]:
+    """Run a unit, unless an earlier run finished it and its files are intact. Says whether one had.
+
+    The unit's files lie in `out`, by default beside its record, `stem`.json.
+    """
+    path, folder = f"{stem}.json", stem.rpartition("/")[0]
+    record = read_record(path, kind)
+    if record is not None and all(is_intact(out or folder, folder, file) for file in record.files):
+        return record, True
+    record = run()
+    if getattr(record, "fault", None) is None:
+        write_record(path, record)
+    return record, False
 
 
 def write_record(path: str, record: Any) -> None:
     """The files that it vouches for are on the disk already. If a power cut tears it, the unit runs again."""
-    storage.write_bytes(path, json.dumps(record, default=vars).encode(), durable=False)
+    storage.write_bytes(path, msgspec.json.encode(record), durable=False)
 
 
 def scratch_folder(work: str) -> str | None:

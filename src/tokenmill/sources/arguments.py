@@ -19,9 +19,13 @@ _PATH_LIKE = re.compile(r"\S*|.*/.*|.*\.[A-Za-z]\w{0,8}")
 _SENTENCE_END = re.compile(r"[.!?]['\")]?\s*$")
 
 
+class CommandLine(tuple[str, ...]):
+    """The inputs as typed in a shell, which are paths whatever they look like."""
+
+
 def are_arguments(items: Sequence[Any]) -> bool:
     """Whether a list holds inputs rather than documents. A mistyped path must never become a document."""
-    if any(isinstance(item, os.PathLike) for item in items):
+    if isinstance(items, CommandLine) or any(isinstance(item, os.PathLike) for item in items):
         return True
     texts = [item for item in items if isinstance(item, str) and item.strip()]
     if not texts:
@@ -41,7 +45,8 @@ def _is_prose(text: str) -> bool:
 
 
 def _may_be_path(text: str) -> bool:
-    return os.path.exists(text) or (not _is_prose(text) and _PATH_LIKE.fullmatch(text.strip()) is not None)
+    path = take_split(text)[1]
+    return os.path.exists(path) or (not _is_prose(text) and _PATH_LIKE.fullmatch(text.strip()) is not None)
 
 
 def take_split(argument: str) -> tuple[str | None, str]:
@@ -65,11 +70,13 @@ def is_spellable(text: str) -> bool:
         return False
 
 
-def missing(text: str) -> TokenmillError:
+def missing(text: str, *, may_be_document: bool) -> TokenmillError:
     is_plain = text.isprintable() and 0 < len(text) <= 300
     shown = redact(text) if is_plain else repr(redact(text)[:60])
     problem = "nothing matches this pattern." if WILDCARD.search(text) else "there is no such file or folder."
+    if is_spellable(text) and os.path.islink(text):
+        problem = "it is a link to a file that does not exist. Mend the link."
     is_wordy = not is_plain or " " in text or not text.isascii()
-    if is_wordy and not storage.is_remote(text) and not names.format_of(text):
+    if may_be_document and is_wordy and not storage.is_remote(text) and not names.format_of(text):
         problem += " In Python, the strings in a list are paths: pass documents as iter(texts)."
     return TokenmillError(f"{shown}: {problem}")

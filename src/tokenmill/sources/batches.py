@@ -16,6 +16,7 @@ from tokenmill.sources.model import BATCH_BYTES, Layout, ReadOptions
 Positions = NDArray[np.int64]
 
 MAX_DEPTH = 200
+MANY_REJECTS = 1000
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep. Flatten or remove it."
 # What a document costs beside its text, so that a batch of tiny ones is bounded too.
 _DOCUMENT_OVERHEAD = 32
@@ -40,7 +41,7 @@ class Batch:
     rejects: tuple[Reject, ...] = ()
     line_count: int = 0  # lines consumed, where `line` counts from the start of a byte range
     size: int = 0  # about the bytes that it holds
-    # Of a huge record. Such a batch is passed on at once: getting past the record may take long.
+    # Of a huge record, or of many. Such a batch is passed on at once: what follows it may take long.
     is_refusal: bool = False
 
     def __len__(self) -> int:
@@ -92,6 +93,10 @@ class Collector:
         self._documents.append(document)
         self._lines.append(line)
         self.size += _DOCUMENT_OVERHEAD
+
+    @property
+    def has_many_rejects(self) -> bool:
+        return len(self._rejects) > MANY_REJECTS
 
     def reject(self, line: int, reason: str) -> None:
         self._rejects.append(Reject(0, line, reason, len(self._lines)))

@@ -5,6 +5,7 @@ import functools
 import io
 import os
 import posixpath
+import re
 import select
 import stat
 import sys
@@ -27,6 +28,7 @@ class _Entry(NamedTuple):
     split: str
     path: str
     content: FileInfo | Feed
+    folder: str  # that the user named, or that holds the file which they named
 
 
 @dataclass
@@ -34,6 +36,7 @@ class _Found:
     """The sources so far. A file is known by its real path, so that a link to it is no second file."""
 
     exclude: Sequence[str]
+    is_command_line: bool
     entries: dict[object, _Entry] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     repeats: list[str] = field(default_factory=list)
@@ -41,7 +44,7 @@ class _Found:
     def __post_init__(self) -> None:
         self._real_folder = functools.cache(os.path.realpath)
 
-    def add(self, split: str, path: str, content: FileInfo | Feed) -> None:
+    def add(self, split: str, path: str, content: FileInfo | Feed, folder: str | None = None) -> None:
         if not SPLIT_NAME.fullmatch(split):
             raise UsageError(f"A split's name has letters, digits, '_', '.' and '-' only, so not {split!r}.")
         identity: object = path
@@ -53,7 +56,7 @@ class _Found:
             if os.path.islink(path) and isinstance(content, FileInfo):
                 identity = os.path.realpath(path)
         if identity not in self.entries:
-            self.entries[identity] = _Entry(split, path, content)
+            self.entries[identity] = _Entry(split, path, content, folder or posixpath.dirname(path))
         elif (first := self.entries[identity].split) != split:
             raise UsageError(f"{redact(path)} is in both {first} and {split}. Give each file to one split.")
         else:
@@ -61,7 +64,7 @@ class _Found:
 
     def add_all(self, split: str, folder: str, listing: Listing) -> None:
         for name, info in listing.items():
-            self.add(split, storage.join(folder, name), info)
+            self.add(split, storage.join(folder, name), info, folder)
 
 
 def find_inputs(
@@ -77,7 +80,10 @@ def find_inputs(
     `inputs` is "[NAME=]file|folder|glob|URL", "-" for standard input, a list of those, a mapping from splits
     to any of these, or an iterable of documents or records. `exclude` holds what the build writes.
     """
-    found = _Found([folders.real_path(storage.resolve(path)) for path in exclude])
+    found = _Found(
+        [folders.real_path(storage.resolve(path)) for path in exclude],
+        isinstance(inputs, arguments.CommandLine),
+    )
     try:
         if splits_dir is not None:
             _add_splits_dir(found, storage.resolve(splits_dir), splits)
@@ -89,7 +95,7 @@ def find_inputs(
     except OSError as error:
         raise TokenmillError(f"{redact(str(error.filename))} cannot be read ({error.strerror}).") from None
     entries = list(found.entries.values())
-    present = list(dict.fromkeys(split for split, _, _ in entries))
+    present = list(dict.fromkeys(entry.split for entry in entries))
     if not entries:
         raise UsageError("There is no input. Name a file, a folder, a glob or a URL, or use --splits-dir.")
     if missing := [split for split in splits or () if split not in present]:
@@ -105,7 +111,9 @@ def find_inputs(
         sources=tuple(_sources(entries)),
         splits=tuple(split for split in present if not splits or split in splits),
         notices=tuple(found.notices),
-        feeds={index: content for index, (_, _, content) in enumerate(entries) if isinstance(content, Feed)},
+        feeds={
+            index: entry.content for index, entry in enumerate(entries) if isinstance(entry.content, Feed)
+        },
     )
 
 
@@ -117,19 +125,44 @@ def _common_folder(paths: list[str]) -> str:
     return folder
 
 
+def _is_private(folder: str, common: str) -> bool:
+    """Whether the way from `common` to `folder` starts at the root, or tells whose home folder it is."""
+    home = posixpath.basename(os.path.expanduser("~"))
+    homes = re.finditer(rf"(?=(/(home|Users)/[^/]+/|/{re.escape(home)}/))", folder + "/")
+    return (common == "/" and folder != "/") or any(found.end(1) > len(common) for found in homes)
+
+
+def _local_names(entries: list[_Entry]) -> dict[str, str]:
+    """By path, relative to the folder that holds them all. Unrelated folders each name their own files."""
+    common = _common_folder([entry.path for entry in entries])
+    if not any(_is_private(folder, common) for folder in {entry.folder for entry in entries}):
+        return {entry.path: entry.path.removeprefix(common) for entry in entries}
+    groups: dict[str, list[_Entry]] = {}
+    for entry in entries:
+        groups.setdefault(entry.path.removeprefix(common).partition("/")[0], []).append(entry)
+    found: dict[str, str] = {}
+    taken: set[str] = set()
+    for number, group in enumerate(groups.values(), 1):
+        own = _local_names(group)
+        prefix = "" if taken.isdisjoint(own.values()) else f"{number}/"
+        found |= {path: prefix + name for path, name in own.items()}
+        taken.update(prefix + name for name in own.values())
+    return found
+
+
 def _sources(entries: list[_Entry]) -> Iterator[Source]:
-    paths = [redact(path) for _, path, content in entries if isinstance(content, FileInfo)]
-    local = [path for path in paths if not storage.is_remote(path)]
-    folder = _common_folder(local or paths)
+    files = [entry for entry in entries if isinstance(entry.content, FileInfo)]
+    local = _local_names([entry for entry in files if not storage.is_remote(entry.path)])
+    folder = _common_folder([redact(entry.path) for entry in files])
     # URLs on different hosts, or beside local files, share no folder and keep their whole names.
-    if folder.endswith("://"):
+    if local or folder.endswith("://"):
         folder = ""
     taken: set[str] = set()
-    for number, (split, path, content) in enumerate(entries, 1):
+    for number, (split, path, content, _) in enumerate(entries, 1):
         if isinstance(content, Feed):
             name = path if path.startswith("<") else "<pipe>"
         else:
-            name = redact(path).removeprefix(folder)
+            name = local.get(path) or redact(path).removeprefix(folder)
         # A name goes into JSON, which has no way to spell bytes that are not UTF-8.
         name = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
         name = f"{name} ({number})" if name in taken else name
@@ -167,14 +200,14 @@ def _add_argument(found: _Found, split: str | None, argument: PathLike) -> None:
         found.add(split or "train", "<stdin>", Feed(_pipe_blocks(None), holds_bytes=True))
         return
     if not arguments.is_spellable(text):
-        raise arguments.missing(text)
+        raise arguments.missing(text, may_be_document=not found.is_command_line)
     path = storage.resolve(text)
-    is_pattern = WILDCARD.search(text) and not text.startswith(("http://", "https://"))
+    is_pattern = WILDCARD.search(text) and not storage.is_web(text)
     is_literal = not is_pattern if storage.is_remote(path) else os.path.exists(path)
     info = storage.info(path) if is_literal else None
     if info is None:
         if not (is_pattern and _add_matches(found, split or "train", path)):
-            raise arguments.missing(text)
+            raise arguments.missing(text, may_be_document=not found.is_command_line)
     elif info.is_folder:
         _add_folder(found, split, path)
     elif not storage.is_remote(path) and not stat.S_ISREG(os.stat(path).st_mode):

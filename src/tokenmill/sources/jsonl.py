@@ -82,36 +82,38 @@ def read_range(
 ) -> Iterator[Batch]:
     """The lines that begin within bytes `start` to `stop` of a plain file, numbered from 1."""
     size = source.size or 0
-    with opened(source) as path:
+    with opened(source) as file:
         position = layout.bom_bytes
         if start > position:
-            position = _next_line(path, start - 1, stop)
+            position = _next_line(file, start - 1, stop)
         line = 1
         while position < stop:
             count = -(-(stop - position) // BATCH_BYTES)
             goal = (stop - position) // count
             held = min(goal + _SPARE_BYTES, size - position)
             data: bytes | bytearray = _window().data
-            storage.read_into(path, position, memoryview(data)[:held])
+            storage.read_into(file, position, memoryview(data)[:held])
             end = data.find(b"\n", goal - 1, held) + 1 or data.rfind(b"\n", 0, held) + 1
             if not end:
-                end = _next_line(path, position + held, size) - position
+                end = _next_line(file, position + held, size) - position
                 if end - 1 > options.max_record_bytes:
                     yield replace(refusal(line, layout, options), line_count=1)
                     position, line = position + end, line + 1
                     continue
-                data = storage.read_range(path, position, end)
-            batch = parse(Lines(data, end, line, layout), options)
+                data = storage.read_range(file, position, end)
+            batches = parse(Lines(data, end, line, layout), options)
             del data
-            yield batch
-            position, line = position + end, line + batch.line_count
+            for batch in batches:
+                yield batch
+                line += batch.line_count
+            position += end
 
 
-def _next_line(path: str, position: int, stop: int) -> int:
+def _next_line(file: storage.PinnedFile, position: int, stop: int) -> int:
     """Just past the first line feed from `position` on, else `stop`."""
     step = 1 << 16
     while position < stop:
-        data = storage.read_range(path, position, min(step, stop - position))
+        data = storage.read_range(file, position, min(step, stop - position))
         if (found := data.find(b"\n")) >= 0:
             return position + found + 1
         position, step = position + len(data), min(4 * step, 4 * BLOCK_BYTES)
@@ -128,7 +130,8 @@ def _stripped(line: bytes) -> bytes:
     return line.strip(_SPACE).removeprefix(BOM).lstrip(_SPACE)
 
 
-def parse(lines: Lines, options: ReadOptions) -> Batch:
+def parse(lines: Lines, options: ReadOptions) -> Iterator[Batch]:
+    """One batch, unless many lines are bad: the build may then stop before the rest are parsed."""
     layout, view = lines.layout, np.frombuffer(lines.data, np.uint8, lines.size)
     ends = find_byte(view, LF)
     if view[-1] != LF:
@@ -144,23 +147,25 @@ def parse(lines: Lines, options: ReadOptions) -> Batch:
         numbers = lines.first_line + np.searchsorted(find_byte(view, CR), starts)
     else:
         numbers = lines.first_line + indices
-    batch = None
     if use_arrow:
         filled = starts < ends
         column = _parse_at_once(lines, starts[filled], ends[filled])
         if column is not None:
-            batch = from_column(column, numbers[filled], options, is_checked=True)
-    if batch is None:
-        collector = Collector(layout, options)
-        for start, end, number, is_refused in zip(
-            starts.tolist(), ends.tolist(), numbers.tolist(), is_too_long.tolist(), strict=True
-        ):
-            if is_refused:
-                collector.reject(number, too_long(options))
-            elif data := _stripped(lines.part(start, end)):
-                _parse_alone(data, number, layout, collector)
-        batch = collector.take()
-    return replace(batch, line_count=line_count)
+            yield replace(
+                from_column(column, numbers[filled], options, is_checked=True), line_count=line_count
+            )
+            return
+    collector = Collector(layout, options)
+    for start, end, number, is_refused in zip(
+        starts.tolist(), ends.tolist(), numbers.tolist(), is_too_long.tolist(), strict=True
+    ):
+        if is_refused:
+            collector.reject(number, too_long(options))
+        elif data := _stripped(lines.part(start, end)):
+            _parse_alone(data, number, layout, collector)
+        if collector.has_many_rejects:
+            yield replace(collector.take(), is_refusal=True)
+    yield replace(collector.take(), line_count=line_count)
 
 
 def _parse_alone(data: bytes, number: int, layout: Layout, collector: Collector) -> None:

@@ -35,9 +35,9 @@ class RowGroup(NamedTuple):
 class _Fetched(io.RawIOBase):
     """A remote file that serves from memory the ranges fetched ahead."""
 
-    def __init__(self, path: str, size: int) -> None:
+    def __init__(self, file: storage.PinnedFile) -> None:
         self.ranges: dict[int, bytes] = {}
-        self._path, self._size, self._position = path, size, 0
+        self.stored, self._size, self._position = file, file.info.size, 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
@@ -49,7 +49,7 @@ class _Fetched(io.RawIOBase):
         for first, data in self.ranges.items():
             if first <= start and start + size <= first + len(data):
                 return data[start - first : start - first + size]
-        return storage.read_range(self._path, start, size)
+        return storage.read_range(self.stored, start, size)
 
     def readable(self) -> bool:
         return True
@@ -60,11 +60,11 @@ class _Fetched(io.RawIOBase):
 
 @contextlib.contextmanager
 def _open_stored(source: Source) -> Iterator[Any]:
-    with opened(source) as path, arrow_faults(source, "Parquet"):
-        if storage.is_remote(path):
-            yield _Fetched(path, source.size or 0)
+    with opened(source) as stored, arrow_faults(source, "Parquet"):
+        if storage.is_remote(stored.path):
+            yield _Fetched(stored)
         else:
-            with pa.OSFile(os.fsencode(path)) as file:
+            with pa.OSFile(os.fsencode(stored.path)) as file:
                 yield file
 
 
@@ -121,7 +121,8 @@ def read_stored(
         if not isinstance(file, _Fetched):
             yield from read_groups(file, metadata, groups, layout, options, run_bytes)
             return
-        for span, file.ranges in _fetch_ahead(source.path or "", groups):
+        for span, ranges in _fetch_ahead(file.stored, groups):
+            file.ranges = ranges
             yield from read_groups(file, metadata, span, layout, options, run_bytes)
 
 
@@ -153,7 +154,9 @@ def read_groups(
             raise pa.ArrowInvalid(f"row group {group.number} does not hold its {group.rows:,} rows")
 
 
-def _fetch_ahead(path: str, groups: Sequence[RowGroup]) -> Iterator[tuple[list[RowGroup], dict[int, bytes]]]:
+def _fetch_ahead(
+    file: storage.PinnedFile, groups: Sequence[RowGroup]
+) -> Iterator[tuple[list[RowGroup], dict[int, bytes]]]:
     spans: list[list[RowGroup]] = []
     size = 0
     for group in groups:
@@ -166,7 +169,7 @@ def _fetch_ahead(path: str, groups: Sequence[RowGroup]) -> Iterator[tuple[list[R
     with ThreadPoolExecutor(4) as pool:
         fetches = (
             {
-                start: pool.submit(storage.read_range, path, start, stop - start)
+                start: pool.submit(storage.read_range, file, start, stop - start)
                 for start, stop in _coalesce(span)
             }
             for span in spans

@@ -1,6 +1,6 @@
 """From tasks to units, and from units to batches."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -91,10 +91,13 @@ def read(unit: Unit, options: ReadOptions) -> Iterator[Batch]:
         if isinstance(content, tuple)
         else _runs(content, options, BATCH_BYTES, _Meter())
     )
-    return merge(
-        (source, replace(jsonl.parse(run, options), line_count=0) if isinstance(run, jsonl.Lines) else run)
-        for source, run in runs
-    )
+    return merge((source, batch) for source, run in runs for batch in _parsed(run, options))
+
+
+def _parsed(run: Run, options: ReadOptions) -> Iterable[Batch]:
+    if isinstance(run, Batch):
+        return [run]
+    return (replace(batch, line_count=0) for batch in jsonl.parse(run, options))
 
 
 def _runs(piece: Piece, options: ReadOptions, run_bytes: int, meter: _Meter) -> Iterator[tuple[int, Run]]:

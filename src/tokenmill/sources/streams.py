@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tokenmill import storage
 from tokenmill.sources.compression import BLOCK_BYTES, decompress
 from tokenmill.sources.model import Layout, Source
+from tokenmill.storage.versions import BROKEN_LINK
 
 LF, CR = 10, 13
 SCAN_BYTES = 1 << 18  # what NumPy compares at once: the result stays in the processor's cache
@@ -20,29 +21,33 @@ codecs.register_error(_MARK_INVALID, lambda error: ("\udcff", getattr(error, "en
 
 
 @contextlib.contextmanager
-def opened(source: Source) -> Iterator[str]:
-    """Yield the path of a file that is as it was when it was listed. Faults in reading it name it."""
+def opened(source: Source) -> Iterator[storage.PinnedFile]:
+    """Yield the file as it was when it was listed. Faults in reading it name it."""
     assert source.path is not None
+    file = storage.PinnedFile(source.path, storage.FileInfo(source.size or 0, source.stamp or ""))
+    if source.stamp == BROKEN_LINK:
+        raise source.fault("it is a link to a file that does not exist. Mend or remove the link.")
     try:
-        if not storage.is_remote(source.path):
-            now = storage.info(source.path)
-            if now is None or (now.size, now.stamp) != (source.size, source.stamp):
-                raise source.fault("it was changed or removed during the build. Run the build again.")
-        yield source.path
+        storage.check_unchanged(file)
+        yield file
+        storage.check_unchanged(file)  # a library may have read it by its path
+    except (storage.FileChanged, FileNotFoundError):
+        raise source.fault("it was changed or removed during the build. Run the build again.") from None
     except OSError as error:
         raise source.fault(f"it cannot be read ({error.strerror or error}).") from None
 
 
 def stored_blocks(source: Source, position: int = 0) -> Iterator[bytes]:
     """The file's bytes. The first block is small, because sniffing seldom needs more."""
-    with opened(source) as path:
-        largest = 16 * BLOCK_BYTES if storage.is_remote(path) else BLOCK_BYTES
-        step, size = largest if position else 1 << 16, source.size or 0
-        if not size and storage.is_remote(path):
-            # A web server need not say how long a file is.
-            yield storage.read_bytes(path)
+    with opened(source) as file:
+        largest = 16 * BLOCK_BYTES if storage.is_remote(file.path) else BLOCK_BYTES
+        step, size = largest if position else 1 << 16, file.info.size
+        if not size and storage.is_remote(file.path) and storage.read_bytes(file.path):
+            raise source.fault(
+                "its server does not say how long it is. Download it, and build from the copy."
+            )
         while position < size:
-            data = storage.read_range(path, position, min(step, size - position))
+            data = storage.read_range(file, position, min(step, size - position))
             # The same blocks from any storage, since units are cut at their edges.
             for start in range(0, len(data), BLOCK_BYTES):
                 yield data[start : start + BLOCK_BYTES]

@@ -139,12 +139,12 @@ def open_arrow(
     with arrow_faults(source, "Arrow"), contextlib.ExitStack() as stack:
         is_file = file.peek(6).startswith(ARROW_FILE_MAGIC)
         if is_file and source.path and layout.compression is None:
-            path = stack.enter_context(opened(source))
+            stored = stack.enter_context(opened(source))
             # Mapped, because such a file may be one huge batch.
             reader = pa.ipc.open_file(
-                storage.open_read(path, source.size)
-                if storage.is_remote(path)
-                else pa.memory_map(os.fsencode(path))
+                storage.open_read(stored)
+                if storage.is_remote(stored.path)
+                else pa.memory_map(os.fsencode(stored.path))
             )
             yield reader.schema, _checked(map(reader.get_batch, range(reader.num_record_batches)))
             return

@@ -1,39 +1,57 @@
-"""Files on a local disk or behind an fsspec URL, through one set of functions.
+"""Files on a local disk or behind a URL, through one set of functions.
 
-A path is a `str`: absolute where it is local, else a URL.
+A path is a `str`: absolute where it is local, else a URL. A `PinnedFile` also names one version of it.
 """
 
 from tokenmill.storage.files import (
-    FileInfo,
-    duplicate,
+    concatenate,
     exists,
     glob,
     info,
+    infos,
     list_files,
-    open_read,
+    pin,
     publish,
+    remove,
+    remove_tree,
+    resolve,
+    write_bytes,
+)
+from tokenmill.storage.hub import one_revision
+from tokenmill.storage.paths import PathLike, is_remote, is_web, join, redact
+from tokenmill.storage.reading import (
+    check_unchanged,
+    checksum_range,
+    open_read,
     read_bytes,
     read_into,
     read_range,
-    remove,
-    remove_tree,
-    write_bytes,
 )
-from tokenmill.storage.paths import PathLike, is_remote, join, redact, resolve
-from tokenmill.storage.remote import one_revision
+from tokenmill.storage.remote import AccessDenied
+from tokenmill.storage.versions import File, FileChanged, FileInfo, PinnedFile, path_of
 
 __all__ = [
+    "AccessDenied",
+    "File",
+    "FileChanged",
     "FileInfo",
     "PathLike",
-    "duplicate",
+    "PinnedFile",
+    "check_unchanged",
+    "checksum_range",
+    "concatenate",
     "exists",
     "glob",
     "info",
+    "infos",
     "is_remote",
+    "is_web",
     "join",
     "list_files",
     "one_revision",
     "open_read",
+    "path_of",
+    "pin",
     "publish",
     "read_bytes",
     "read_into",

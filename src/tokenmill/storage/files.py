@@ -1,49 +1,70 @@
-"""Listing, reading and atomically writing files."""
+"""Finding, listing, removing and atomically writing files."""
 
 import contextlib
+import errno
+import gc
 import glob as local_glob
-import io
 import os
+import re
 import shutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, BinaryIO, cast
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import Any
 
-from tokenmill.errors import TokenmillError
-from tokenmill.storage import remote
-from tokenmill.storage.paths import is_remote, redact
+from tokenmill.storage import hub, remote, s3
+from tokenmill.storage.paths import PathLike, absolute, is_remote, is_s3, is_web, join, redact
+from tokenmill.storage.reading import read_chunks, read_range
+from tokenmill.storage.versions import BROKEN_LINK, FileInfo, PinnedFile
 
 TEMPORARY_SUFFIX = ".tokenmill-tmp"
+# Up to this many files are looked up one by one, since they may lie among millions of others.
+_FEW_FILES = 8
 
 
-@dataclass(frozen=True, slots=True)
-class FileInfo:
-    size: int
-    stamp: str  # changes when the content does: a modification time, an ETag or a blob id
-    is_folder: bool = False
+def resolve(path: PathLike) -> str:
+    """The form that every worker can use: an absolute path, or a URL that names one fixed revision."""
+    text = os.fspath(path)
+    return hub.pin(text.rstrip("/")) if is_remote(text) else absolute(text)
 
 
 def _local_info(status: os.stat_result) -> FileInfo:
     return FileInfo(status.st_size, str(status.st_mtime_ns), stat.S_ISDIR(status.st_mode))
 
 
-def _remote_info(details: dict[str, Any]) -> FileInfo:
-    keys = ("ETag", "etag", "blob_id", "md5Hash", "mtime", "LastModified", "created")
-    stamp = next((str(details[key]).strip('"') for key in keys if details.get(key)), "")
-    return FileInfo(int(details.get("size") or 0), stamp, details.get("type") == "directory")
-
-
 def info(path: str) -> FileInfo | None:
     """None where nothing is at `path`."""
     try:
+        if is_web(path):
+            from tokenmill.storage import web
+
+            return web.info(path)
         if is_remote(path):
-            return _remote_info(remote.call(path, lambda fs, inner: fs.info(inner)))
+            return FileInfo.from_fsspec(remote.call(path, lambda fs, inner: fs.info(inner)))
         return _local_info(os.stat(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
+    except remote.AccessDenied:
+        if is_s3(path) and s3.has_children(path):
+            return FileInfo(0, "", is_folder=True)
+        raise
+
+
+def infos(folder: str, names: Collection[str]) -> dict[str, FileInfo]:
+    """Those of the named files that `folder` holds."""
+    if is_remote(folder) and not is_web(folder) and len(names) > _FEW_FILES:
+        listing = list_files(folder)
+        return {name: listing[name] for name in names if name in listing}
+    return {name: found for name in names if (found := info(join(folder, name)))}
+
+
+def pin(path: str) -> PinnedFile:
+    """The version that is at `path` now."""
+    if (found := info(path)) is None:
+        raise FileNotFoundError(errno.ENOENT, "No such file", redact(path))
+    return PinnedFile(path, found)
 
 
 def exists(path: str) -> bool:
@@ -54,17 +75,23 @@ def list_files(folder: str) -> dict[str, FileInfo]:
     """Every file below `folder` by relative name, sorted. Follows links; a missing folder is empty."""
     if not is_remote(folder):
         return dict(sorted(_walk(folder, "", frozenset())))
+    if is_web(folder):  # a web server lists nothing
+        return {}
 
     def find(fs: Any, inner: str) -> dict[str, FileInfo]:
         prefix = inner.rstrip("/") + "/"
         found = fs.find(inner, detail=True)
         names = sorted(name for name in found if name.startswith(prefix) and not name.endswith("/"))
-        return {name.removeprefix(prefix): _remote_info(found[name]) for name in names}
+        return {name.removeprefix(prefix): FileInfo.from_fsspec(found[name]) for name in names}
 
     try:
         return remote.call(folder, find)
     except FileNotFoundError:
         return {}
+    except remote.AccessDenied:
+        if is_s3(folder) and not s3.has_children(folder):
+            return {}
+        raise
 
 
 def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, FileInfo]]:
@@ -79,65 +106,33 @@ def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str
             yield prefix + entry.name, _local_info(entry.stat())
         except FileNotFoundError:
             if entry.is_symlink():  # listed, so that reading it fails by name
-                yield prefix + entry.name, FileInfo(0, "broken link")
+                yield prefix + entry.name, FileInfo(0, BROKEN_LINK)
 
 
 def glob(pattern: str) -> dict[str, FileInfo]:
     """The files and folders that match, by full path, sorted."""
     if not is_remote(pattern):
         paths = sorted(local_glob.glob(pattern, recursive=True))
-        return {path: info(path) or FileInfo(0, "broken link") for path in paths}
+        return {path: info(path) or FileInfo(0, BROKEN_LINK) for path in paths}
 
     def match(fs: Any, inner: str) -> dict[str, FileInfo]:
         found = fs.glob(inner, detail=True)
-        return {fs.unstrip_protocol(name): _remote_info(found[name]) for name in sorted(found)}
+        return {fs.unstrip_protocol(name): FileInfo.from_fsspec(found[name]) for name in sorted(found)}
 
-    return remote.call(pattern, match)
+    try:
+        return remote.call(pattern, match)
+    except remote.AccessDenied:
+        if not is_s3(pattern):
+            raise
+    # fsspec also asks about the pattern's folder itself, which credentials for that prefix do not cover.
+    from fsspec.utils import glob_translate
 
-
-def open_read(path: str, size: int | None = None, buffer_bytes: int = 1 << 16) -> BinaryIO:
-    """A seekable file. Give the `size` of a remote one to save a request."""
-    if not is_remote(path):
-        return open(path, "rb", buffering=buffer_bytes)
-    if size is None:
-        size = _remote_info(remote.call(path, lambda fs, inner: fs.info(inner))).size
-    return cast(BinaryIO, io.BufferedReader(remote.RangeReader(path, size), buffer_bytes))
-
-
-def read_bytes(path: str) -> bytes:
-    if is_remote(path):
-        return remote.call(path, lambda fs, inner: bytes(fs.cat_file(inner)))
-    with open(path, "rb") as file:
-        return file.read()
-
-
-def read_range(path: str, start: int, size: int) -> bytes:
-    """Exactly `size` bytes."""
-    if is_remote(path):
-        return remote.read_range(path, start, size)
-    with open(path, "rb") as file:
-        file.seek(start)
-        data = file.read(size)
-    if len(data) != size:
-        raise _cut_short(path, start + size)
-    return data
-
-
-def read_into(path: str, start: int, buffer: memoryview) -> None:
-    """Fill `buffer` with the bytes from `start` on."""
-    if is_remote(path):
-        buffer[:] = remote.read_range(path, start, len(buffer))
-        return
-    with open(path, "rb") as file:
-        file.seek(start)
-        if file.readinto(buffer) != len(buffer):
-            raise _cut_short(path, start + len(buffer))
-
-
-def _cut_short(path: str, needed: int) -> TokenmillError:
-    return TokenmillError(
-        f"{redact(path)} is shorter than {needed:,} bytes: it was cut or changed while in use."
-    )
+    root = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
+    found = list_files(root)
+    folders = {str(parent) for name in found for parent in PurePosixPath(name).parents[:-1]}
+    found |= dict.fromkeys(folders, FileInfo(0, "", is_folder=True))
+    wanted = re.compile(glob_translate(pattern.removeprefix(f"{root}/")))
+    return {join(root, name): found[name] for name in sorted(found) if wanted.match(name)}
 
 
 def sync(path: str) -> None:
@@ -145,6 +140,12 @@ def sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Several network and FUSE file systems cannot sync a folder, and need not.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF, errno.ENOSYS) or not os.path.isdir(
+            path
+        ):
+            raise
     finally:
         os.close(descriptor)
 
@@ -161,7 +162,7 @@ def publish(path: str, *, durable: bool = True) -> Iterator[str]:
     try:
         yield scratch
         if is_remote(path):
-            remote.upload(scratch, path)
+            _upload(scratch, path)
             return
         if durable:
             sync(scratch)
@@ -176,22 +177,42 @@ def publish(path: str, *, durable: bool = True) -> Iterator[str]:
             os.unlink(scratch)
 
 
+def _upload(local: str, url: str) -> None:
+    """Objects appear whole or not at all."""
+    if is_s3(url):
+        s3.write(url, [(local, os.path.getsize(local))], read_range)
+        return
+
+    def put(fs: Any, path: str) -> None:
+        if not url.startswith(("gs", "gcs", "az", "abfs")):
+            fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+        fs.put_file(local, path)
+
+    remote.call(url, put)
+
+
 def write_bytes(path: str, data: bytes, *, durable: bool = True) -> None:
     with publish(path, durable=durable) as scratch, open(scratch, "wb") as file:
         file.write(data)
 
 
-def duplicate(source: str, path: str) -> None:
-    """Make `path` hold the bytes of `source`: a hard link or a server-side copy where that is possible."""
-    if is_remote(source) and source.partition("://")[0] == path.partition("://")[0]:
-        remote.call(path, lambda fs, inner: fs.cp_file(remote.filesystem(source)[1], inner))
+def concatenate(sources: Sequence[tuple[str, int]], path: str) -> None:
+    """Make `path` hold the given files, each with its size: by a hard link or on the server, if possible."""
+    if is_s3(path):
+        s3.write(path, sources, read_range)
+        return
+    (first, _), *others = sources
+    if not others and is_remote(first) and first.partition("://")[0] == path.partition("://")[0]:
+        remote.call(path, lambda fs, inner: fs.cp_file(remote.filesystem(first)[1], inner))
         return
     with publish(path) as scratch:
-        try:
-            os.link(source, scratch)
-        except OSError:
-            with open_read(source) as reader, open(scratch, "wb") as writer:
-                shutil.copyfileobj(reader, writer, 16 << 20)
+        with contextlib.suppress(OSError):
+            if not others:
+                os.link(first, scratch)
+                return
+        with open(scratch, "wb") as whole:
+            for source, size in sources:
+                whole.writelines(read_chunks(source, 0, size))
 
 
 def remove(path: str) -> None:
@@ -208,4 +229,15 @@ def remove_tree(folder: str) -> None:
         if is_remote(folder):
             remote.call(folder, lambda fs, inner: fs.rm(inner, recursive=True))
         else:
-            shutil.rmtree(folder)
+            _remove_local_tree(folder)
+
+
+def _remove_local_tree(folder: str) -> None:
+    try:
+        shutil.rmtree(folder)
+    except OSError as error:
+        # NFS keeps a removed file as .nfsXXXX until it is closed, and then deletes it by itself.
+        if error.errno not in (errno.EBUSY, errno.ENOTEMPTY):
+            raise
+        gc.collect()
+        shutil.rmtree(folder, ignore_errors=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import mmap
 import os
 import resource
@@ -15,6 +16,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tokenmill.errors import TokenmillError
+from tokenmill.storage.reading import check_unchanged
+from tokenmill.storage.versions import File, changed, path_of
 
 _held: deque[NDArray[Any]] = deque()  # the maps that stay open, the oldest first
 
@@ -28,14 +31,15 @@ def open_file_budget() -> int:
 class MappedArray:
     """`count` values of a file, from byte `offset` on. They are mapped when needed, and pickle as a path."""
 
-    def __init__(self, path: str, dtype: np.dtype[Any], count: int, offset: int) -> None:
-        self._path, self._dtype, self._count, self._offset = path, dtype, count, offset
+    def __init__(self, file: File, dtype: np.dtype[Any], count: int, offset: int) -> None:
+        self._file, self._path = file, path_of(file)
+        self._dtype, self._count, self._offset = dtype, count, offset
         self._size = offset + count * dtype.itemsize
         self._values: Callable[[], Any] = lambda: None  # a weak reference, so that `_held` decides
         self._first_seen: os.stat_result | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MappedArray, (self._path, self._dtype, self._count, self._offset)
+        return MappedArray, (self._file, self._dtype, self._count, self._offset)
 
     def values(self) -> NDArray[Any]:
         """Read-only, and only for now: whoever keeps it keeps a file open."""
@@ -60,10 +64,16 @@ class MappedArray:
                 memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:
             raise TokenmillError(f"{self._path} cannot be read: {error.strerror}.") from None
+        check_unchanged(self._file, status)
         first = self._first_seen = self._first_seen or status
-        # Either alone proves nothing: files are touched, and some file systems number them afresh.
-        if status.st_ino != first.st_ino and status.st_mtime_ns != first.st_mtime_ns:
-            raise TokenmillError(f"{self._path} was replaced while in use. Open the dataset again.")
+        # For a file that is not pinned. Either alone proves nothing: files are touched, and some file
+        # systems number them afresh.
+        if (
+            isinstance(self._file, str)
+            and status.st_ino != first.st_ino
+            and status.st_mtime_ns != first.st_mtime_ns
+        ):
+            raise changed(self._path)
         values: NDArray[Any] = np.ndarray(self._count, self._dtype, memory, self._offset)
         self._values = weakref.ref(values)
         _held.append(values)
@@ -107,13 +117,22 @@ def release_maps() -> None:
     _held.clear()
 
 
+def _reserve(descriptor: int, size: int) -> None:
+    """Make a full disk an error here and not SIGBUS later, where the file system can do that."""
+    try:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(descriptor, 0, size)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+            raise
+
+
 def scratch_array(count: int, dtype: DTypeLike, folder: str | None = None) -> NDArray[Any]:
     """Zeros in a nameless mapped file, for what is kept per document."""
     size = count * np.dtype(dtype).itemsize
     if size < 1 << 20:
         return np.zeros(count, dtype)
     with tempfile.TemporaryFile(dir=folder) as file:
-        if hasattr(os, "posix_fallocate"):  # a full disk is then an error here, not SIGBUS later
-            os.posix_fallocate(file.fileno(), 0, size)
+        _reserve(file.fileno(), size)
         file.truncate(size)
         return np.frombuffer(mmap.mmap(file.fileno(), size), dtype)

@@ -14,14 +14,16 @@ def is_remote(path: str) -> bool:
     return _SCHEME.match(path) is not None and not path.startswith("file://")
 
 
-def resolve(path: PathLike) -> str:
-    """The form that every worker can use: an absolute path, or a URL that names one fixed revision."""
-    text = os.fspath(path)
-    if is_remote(text):
-        from tokenmill.storage import remote
+def is_s3(path: str) -> bool:
+    return path.startswith(("s3://", "s3a://"))
 
-        return remote.pin(text.rstrip("/"))
-    return os.path.abspath(os.path.expanduser(text.removeprefix("file://")))
+
+def is_web(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
+def absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path.removeprefix("file://")))
 
 
 def join(folder: str, *names: str) -> str:
@@ -36,4 +38,4 @@ def redact(text: str) -> str:
 def cache_root() -> str:
     """Where tokenmill keeps what it can make or fetch again."""
     base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return resolve(os.environ.get("TOKENMILL_CACHE") or os.path.join(base, "tokenmill"))
+    return absolute(os.environ.get("TOKENMILL_CACHE") or os.path.join(base, "tokenmill"))

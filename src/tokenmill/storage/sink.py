@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
@@ -11,10 +10,12 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from tokenmill.storage import files, remote
+from tokenmill.storage import files
 from tokenmill.storage.paths import is_remote, join
+from tokenmill.storage.reading import checksum_range, read_chunks
 
-_CHUNK_BYTES = 4 << 20
+# The largest memory page in use. NFS writes whole pages, so two machines must never write within one.
+PAGE_BYTES = 1 << 16
 _FLUSHED_BYTES = 1 << 20
 
 
@@ -28,6 +29,9 @@ class Written:
     xxh3: str
     tokens: int | None = None
     is_range: bool = False
+    # The bytes of a local range that share a page with its neighbours. `complete` writes them.
+    head: bytes = b""
+    tail: bytes = b""
 
 
 class Writer:
@@ -35,19 +39,45 @@ class Writer:
         self._file, self.hash, self.size = file, xxhash.xxh3_64(), 0
 
     def write(self, data: bytes | NDArray[Any]) -> None:
-        view = data if isinstance(data, bytes) else np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
+        view = (
+            memoryview(data)
+            if isinstance(data, bytes)
+            else np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
+        )
         start = self._file.tell()
-        self._file.write(view)
+        self._put(view)
         self.hash.update(view)
         self.size += len(view)
         if len(view) >= _FLUSHED_BYTES:
             # Dirty pages stay, but their write-out starts, so the closing sync finds little left.
             _drop_pages(self._file.fileno(), start, len(view))
 
+    def _put(self, view: memoryview) -> None:
+        self._file.write(view)
+
+
+class _PageWriter(Writer):
+    """Writes the whole pages of a range, and holds back the bytes before and after them."""
+
+    def __init__(self, file: BinaryIO, offset: int) -> None:
+        super().__init__(file)
+        self._head_size, self.head, self.tail = -offset % PAGE_BYTES, b"", b""
+        file.seek(offset + self._head_size)
+
+    def _put(self, view: memoryview) -> None:
+        missing = self._head_size - len(self.head)
+        self.head, view = self.head + view[:missing], view[missing:]
+        held = (len(self.tail) + len(view)) % PAGE_BYTES
+        if held < len(view):
+            self._file.writelines([self.tail, view[: len(view) - held]])
+            self.tail, view = b"", view[len(view) - held :]
+        self.tail += view
+
 
 def _drop_pages(descriptor: int, start: int, size: int) -> None:
     if hasattr(os, "posix_fadvise"):
-        os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_DONTNEED)
+        with contextlib.suppress(OSError):  # it is only advice
+            os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_DONTNEED)
 
 
 class Sink:
@@ -84,11 +114,12 @@ class Sink:
         path = join(self._folder, name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-            file.seek(offset)
-            yield (writer := Writer(file))
+            yield (pages := _PageWriter(file, offset))
         files.sync(path)
         files.sync(os.path.dirname(path))
-        self._note(Written(name, offset, writer.size, writer.hash.hexdigest(), is_range=True))
+        self._note(
+            Written(name, offset, pages.size, pages.hash.hexdigest(), None, True, pages.head, pages.tail)
+        )
 
     @contextlib.contextmanager
     def container(self, name: str, tokens: int) -> Iterator[str]:
@@ -101,32 +132,46 @@ class Sink:
 
     def adopt(self, name: str, folder: str, ready: Written) -> None:
         """Take over a file that is already written."""
-        files.duplicate(join(folder, ready.name), join(self._folder, name))
+        files.concatenate([(join(folder, ready.name), ready.size)], join(self._folder, name))
         self.written.append(replace(ready, name=name))
-
-
-def checksum_range(path: str, start: int, size: int) -> str:
-    checksum, buffer = xxhash.xxh3_64(), memoryview(bytearray(min(size, _CHUNK_BYTES)))
-    for at in range(0, size, _CHUNK_BYTES):
-        chunk = buffer[: size - at]
-        files.read_into(path, start + at, chunk)
-        checksum.update(chunk)
-    return checksum.hexdigest()
 
 
 def _part_name(name: str, offset: int) -> str:
     return f"{name}.{offset}.part"
 
 
-def assemble(folder: str, parts: str, name: str, offsets: Sequence[int]) -> None:
-    """Join the ranges of a remote file. On S3 the server does it, as one multipart upload."""
-    url, sources = join(folder, name), [join(parts, _part_name(name, offset)) for offset in offsets]
-    if len(sources) == 1:
-        files.duplicate(sources[0], url)
-    elif url.startswith("s3") and parts.startswith("s3"):
-        remote.call(url, lambda fs, path: fs.merge(path, [remote.filesystem(part)[1] for part in sources]))
+def is_intact(folder: str, parts: str, written: Written) -> bool:
+    """Whether what a `Sink` of these folders wrote is still there, byte for byte."""
+    path, start = join(folder, written.name), written.offset + len(written.head)
+    if written.is_range and is_remote(folder):
+        path, start = join(parts, _part_name(written.name, written.offset)), 0
+    size, found = written.size - len(written.head) - len(written.tail), files.info(path)
+    if found is None or (size and found.size < start + size) or not (written.is_range or found.size == size):
+        return False
+    checksum = xxhash.xxh3_64(written.head)
+    for chunk in read_chunks(path, start, size):
+        checksum.update(chunk)
+    checksum.update(written.tail)
+    return checksum.hexdigest() == written.xxh3
+
+
+def complete(folder: str, written: Written) -> Written:
+    """Write the edges of a range. One process must do this for all ranges, and then call `assemble`."""
+    if written.head or written.tail:
+        with open(join(folder, written.name), "r+b") as file:
+            file.seek(written.offset)
+            file.write(written.head)
+            file.seek(written.offset + written.size - len(written.tail))
+            file.write(written.tail)
+    return replace(written, head=b"", tail=b"")
+
+
+def assemble(folder: str, parts: str, ranges: Sequence[Written]) -> None:
+    """Make one whole file of its ranges."""
+    path = join(folder, ranges[0].name)
+    if is_remote(folder):
+        files.concatenate(
+            [(join(parts, _part_name(item.name, item.offset)), item.size) for item in ranges], path
+        )
     else:
-        with files.publish(url) as scratch, open(scratch, "wb") as whole:
-            for source in sources:
-                with files.open_read(source) as part:
-                    shutil.copyfileobj(part, whole, _CHUNK_BYTES)
+        files.sync(path)

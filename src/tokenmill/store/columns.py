@@ -140,7 +140,7 @@ class Constant(Column):
 class FileColumn(Column):
     """`count` values in a file, from byte `offset` on."""
 
-    path: str
+    file: storage.File
     dtype: np.dtype[Any]
     count: int
     offset: int = 0
@@ -148,12 +148,16 @@ class FileColumn(Column):
     def __len__(self) -> int:
         return self.count
 
+    @property
+    def path(self) -> str:
+        return storage.path_of(self.file)
+
     def read(self, start: int, stop: int) -> Array:
         # Not through the map: mapped pages of a long sequential read would count as our memory.
         values = np.empty(stop - start, self.dtype)
         if stop > start:
             storage.read_into(
-                self.path, self.offset + start * self.dtype.itemsize, values.view(np.uint8).data
+                self.file, self.offset + start * self.dtype.itemsize, values.view(np.uint8).data
             )
         return values
 
@@ -161,7 +165,7 @@ class FileColumn(Column):
     def _mapped(self) -> MappedArray | None:
         if storage.is_remote(self.path) or not self.count:
             return None
-        return MappedArray(self.path, self.dtype, self.count, self.offset)
+        return MappedArray(self.file, self.dtype, self.count, self.offset)
 
     def view(self) -> Array | None:
         return self._mapped.values() if self._mapped else None

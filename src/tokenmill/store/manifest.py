@@ -21,6 +21,10 @@ REJECTS = "rejects.jsonl"
 WORK_FOLDER = ".tokenmill-work"
 
 
+class DamagedManifest(TokenmillError):
+    """A manifest that cannot be read. `--force` may replace its dataset."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class TokenizerInfo:
     name: str
@@ -177,10 +181,10 @@ def read_manifest(folder: str) -> Manifest | None:
         return _parse(raw)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise TokenmillError(
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise DamagedManifest(
             f"{storage.redact(path)} is damaged ({type(error).__name__}: {error}). "
-            "Copy it again from the original, or rebuild the dataset."
+            "Copy it again from the original, or build the dataset again with --force."
         ) from None
 
 
@@ -189,8 +193,12 @@ def write_manifest(folder: str, manifest: Manifest) -> None:
 
 
 def refuse_unfinished(folder: str) -> None:
-    if storage.exists(storage.join(folder, INCOMPLETE)):
-        raise TokenmillError(
-            f"{storage.redact(folder)} is unfinished: it is being written, or its writer was interrupted. "
-            "Run the command that made it again to finish it."
-        )
+    try:
+        # Read and not looked up, which on the Hub would be an API call.
+        storage.read_bytes(storage.join(folder, INCOMPLETE))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    raise TokenmillError(
+        f"{storage.redact(folder)} is unfinished: it is being written, or its writer was interrupted. "
+        "Run the command that made it again to finish it."
+    )

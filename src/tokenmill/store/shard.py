@@ -3,10 +3,12 @@
 `.docs` holds every document's END, counted from the start of the shard, and then every document's ORIGIN.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tokenmill.storage import File
 from tokenmill.store.columns import FileColumn
 from tokenmill.store.split import END, MASK, ORIGIN, Split
 
@@ -14,10 +16,13 @@ TOKENS, DOCS, MASKS = ".tokens", ".docs", ".mask"
 DOCUMENT_BYTES = END.itemsize + ORIGIN.itemsize
 
 
-def open_shard(stem: str, dtype: np.dtype[Any], tokens: int, documents: int, has_mask: bool) -> Split:
+def open_shard(
+    file: Callable[[str], File], dtype: np.dtype[Any], tokens: int, documents: int, has_mask: bool
+) -> Split:
+    """`file` gives the shard's file of a suffix."""
     return Split(
-        tokens=FileColumn(stem + TOKENS, dtype, tokens),
-        mask=FileColumn(stem + MASKS, MASK, tokens) if has_mask else None,
-        ends=FileColumn(stem + DOCS, END, documents),
-        origins=FileColumn(stem + DOCS, ORIGIN, documents, documents * END.itemsize),
+        tokens=FileColumn(file(TOKENS), dtype, tokens),
+        mask=FileColumn(file(MASKS), MASK, tokens) if has_mask else None,
+        ends=FileColumn(file(DOCS), END, documents),
+        origins=FileColumn(file(DOCS), ORIGIN, documents, documents * END.itemsize),
     )

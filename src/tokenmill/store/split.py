@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tokenmill.storage import PinnedFile
+from tokenmill.store.boundaries import Separator
 from tokenmill.store.columns import Column
 from tokenmill.store.manifest import Manifest, TokenizerInfo
 
@@ -42,6 +44,7 @@ class Hints:
 
     dtype: str | None = None
     eod: int | None = None
+    bos: int | None = None
     row_len: int | None = None
     # The names of these in messages: `dtype=` in Python, `--source-dtype` on the command line.
     spelling: dict[str, str] = field(default_factory=lambda: {"dtype": "dtype=", "eod": "eod="})
@@ -57,6 +60,14 @@ class OpenedSplit:
     fingerprint: str
     manifest: Manifest | None  # None for a foreign dataset, whose fingerprint is sampled
     eod: int | None
+    bos: int | None  # the id before each document, where that is known
+    files: tuple[PinnedFile, ...]  # the versions that `data` reads
+
+    @property
+    def separator(self) -> Separator | None:
+        if self.eod is None:
+            return None
+        return Separator(self.eod, self.data.separator_first, is_also_bos=self.bos == self.eod)
 
     @property
     def tokenizer(self) -> TokenizerInfo | None:

@@ -1,0 +1,109 @@
+"""Checking an index file when it is first used, so that opening stays quick however large it is."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.storage import PinnedFile
+from tokenmill.storage.reading import checksum_ranges
+from tokenmill.store.columns import Array, Column, Ints
+
+CHUNK = 1 << 18
+
+
+class DamagedIndex(TokenmillError):
+    def __init__(self, path: str, fault: str) -> None:
+        super().__init__(path, fault)
+        self.path, self.fault = path, fault
+
+    def __str__(self) -> str:
+        return (
+            f"{storage.redact(self.path)}: {self.fault}. This index is damaged. "
+            "Run `tokenmill verify` to find all such files, and copy or download them again."
+        )
+
+
+def damaged(path: str, reason: str) -> TokenmillError:
+    return TokenmillError(f"{storage.redact(path)} is damaged: {reason}. Copy or download it again.")
+
+
+def wrong_checksum(start: int, size: int) -> str:
+    return f"wrong checksum for bytes {start:,} to {start + size:,}"
+
+
+def check_checksums(file: PinnedFile) -> None:
+    """Compare a file with the manifest's checksums, if it has any."""
+    start, found = 0, checksum_ranges(file, (size for size, _ in file.checksums))
+    for expected, (size, checksum) in zip(file.checksums, found, strict=True):
+        if (size, checksum) != expected:
+            raise damaged(file.path, wrong_checksum(start, size))
+        start += size
+
+
+def bound_faults(ends: Column, unit: str, total: int, longest: int | None = None) -> Iterator[str]:
+    """The first way in which `ends` do not rise to `total`, in steps of at most `longest`."""
+    previous = 0
+    for number, chunk in enumerate(ends.chunks(CHUNK)):
+        values = chunk.astype(np.int64, copy=False)
+        lengths = np.diff(values, prepend=previous)
+        wrong = np.flatnonzero((lengths < 0) | (lengths > (longest or total)) | (values > total))
+        if len(wrong):
+            place = number * CHUNK + wrong[0]
+            yield f"the index gives {unit} {place:,} a length of {lengths[wrong[0]]:,} tokens"
+            return
+        previous = int(values[-1])
+    if previous != total:
+        yield f"the index of {unit}s ends at token {previous:,} of {total:,}"
+
+
+@dataclass
+class IndexCheck:
+    """Raises if the file is damaged. Once it has passed, it costs nothing."""
+
+    file: PinnedFile
+    faults: Callable[[], Iterator[str]]  # must pickle
+    has_passed: bool = False
+
+    def __call__(self) -> None:
+        if not self.has_passed:
+            for fault in self.faults():
+                raise DamagedIndex(self.file.path, fault)
+            check_checksums(self.file)
+            self.has_passed = True
+
+
+class Checked(Column):
+    """A column of an index file, which gives no value until that file has passed its check."""
+
+    def __init__(self, inner: Column, check: IndexCheck) -> None:
+        self._inner, self.check, self.dtype = inner, check, inner.dtype
+
+    def __len__(self) -> int:
+        return len(self._inner)
+
+    @property
+    def _passed(self) -> Column:
+        self.check()
+        return self._inner
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._passed.read(start, stop)
+
+    def view(self) -> Array | None:
+        return self._passed.view()
+
+    def gather(self, starts: Ints, lengths: Ints) -> Array:
+        return self._passed.gather(starts, lengths)
+
+    def take(self, indices: Ints) -> Array:
+        return self._passed.take(indices)
+
+
+def checked_bounds(
+    file: PinnedFile, ends: Column, unit: str, total: int, longest: int | None = None
+) -> Checked:
+    return Checked(ends, IndexCheck(file, partial(bound_faults, ends, unit, total, longest)))
