@@ -20,7 +20,7 @@ _LAUNCHER = """
 import contextlib, glob, json, os, sys, threading, time
 start = time.perf_counter()
 pid = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)])
-peaks = {}
+peaks, private = {}, [0]
 
 def look_below(parent):
     for path in glob.glob(f"/proc/{parent}/task/*/children"):
@@ -34,11 +34,12 @@ def watch():
         time.sleep(0.25)
         with contextlib.suppress(OSError, IndexError):
             look_below(pid)
+            private.append(int(open(f"/proc/{pid}/status").read().split("RssAnon:")[1].split()[0]))
 
 threading.Thread(target=watch, daemon=True).start()
 _, status, usage = os.wait4(pid, 0)
 seconds, cpu_seconds = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-print(json.dumps([status, seconds, cpu_seconds, usage.ru_maxrss + sum(peaks.values())]))
+print(json.dumps([status, seconds, cpu_seconds, usage.ru_maxrss + sum(peaks.values()), max(private)]))
 """
 
 Command = Sequence[str | Path | int]
@@ -49,6 +50,7 @@ class Timing:
     seconds: float
     cpu_seconds: float
     peak_mb: float  # of the largest process, plus the peak of each child that it started
+    private_mb: float  # of the first process, sampled: what is no mapped file, and so cannot be dropped
 
 
 def tokenmill(*arguments: str | Path | int) -> Command:
@@ -63,10 +65,10 @@ def time_process(command: Command, environment: Mapping[str, str] | None = None)
     os.sync()  # so that nobody pays for what the last process left unwritten
     launcher = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
     done = subprocess.run(launcher, capture_output=True, text=True, env=os.environ | dict(environment or {}))
-    status, seconds, cpu_seconds, peak = json.loads(done.stdout or "[1, 0, 0, 0]")
+    status, seconds, cpu_seconds, peak, private = json.loads(done.stdout or "[1, 0, 0, 0, 0]")
     if status:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-4000:]}")
-    return Timing(seconds, cpu_seconds, peak * 1024 / 1e6)
+    return Timing(seconds, cpu_seconds, peak * 1024 / 1e6, private * 1024 / 1e6)
 
 
 def in_turn(

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import tokenmill
-from benchmarks import building, chat, exporting, loading, scaling
+from benchmarks import building, chat, exporting, growth, loading, scaling
 from benchmarks.corpus import make_corpus
 
 
@@ -35,6 +35,8 @@ def suites(folder: Path, qwen3: str, gemma3: str, repeats: int) -> dict:
         "loading": lambda at: loading.run(corpus, qwen3, at, repeats),
         "shapes": lambda at: scaling.awkward_shapes(corpus, qwen3, at),
         "ten-times": lambda at: scaling.ten_times(corpus, qwen3, at, min(repeats, 3)),
+        "growth": lambda at: growth.run(qwen3, at, min(repeats, 3)),
+        "many-documents": lambda at: growth.many_documents(qwen3, at, min(repeats, 3)),
         "serial-share": lambda at: scaling.serial_share(corpus, qwen3, at),
         "many-units": lambda at: scaling.many_units(qwen3, at),
     }
