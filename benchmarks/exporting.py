@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import in_turn, time_process, tokenmill
+from tokenmill.dataset.columns import ArrayColumn, Constant
+from tokenmill.dataset.split import Split
 from tokenmill.formats import find_dataset, open_split
-from tokenmill.packing import best_fit
-from tokenmill.store.columns import ArrayColumn, Constant
-from tokenmill.store.split import Split
+from tokenmill.packing.best_fit import best_fit
 
 _LAYOUTS = {
     "native": [],

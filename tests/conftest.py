@@ -2,8 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
-import s3_standin
 from hypothesis import HealthCheck, settings
+from support.s3 import serve
 
 # Set before any library reads them. Only tokenizers are fetched from the Hub; all else stays on loopback.
 os.environ.update(
@@ -28,7 +28,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def s3_server():
-    with s3_standin.serve() as server:
+    with serve() as server:
         yield server
 
 
@@ -43,7 +43,7 @@ def s3(s3_server, monkeypatch):
 
 @pytest.fixture
 def tiny_units(monkeypatch):
-    from pipeline_support import TINY
+    from support.pipeline import TINY
 
     for name, value in TINY.items():
         monkeypatch.setattr(name, value)

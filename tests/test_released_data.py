@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
-from pipeline_support import documents, run
+from support.pipeline import documents, run
 
 import tokenmill
 

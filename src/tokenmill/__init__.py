@@ -7,26 +7,28 @@ from tokenmill._version import __version__
 from tokenmill.errors import TokenmillError
 
 if TYPE_CHECKING:
-    from tokenmill.loading import Loader, Mixture, open
-    from tokenmill.pipeline.building import build
-    from tokenmill.pipeline.converting import convert
+    from tokenmill.loading.loader import Loader
+    from tokenmill.loading.mixture import Mixture
+    from tokenmill.loading.open import open
+    from tokenmill.pipeline.build import build
+    from tokenmill.pipeline.convert import convert
 
 # Loaded on first use, so that a trainer never imports a tokenizer and `--help` imports nothing.
-_HOMES = {
-    "build": "pipeline.building",
-    "convert": "pipeline.converting",
-    "open": "loading",
-    "Loader": "loading",
-    "Mixture": "loading",
+_MODULES = {
+    "build": "pipeline.build",
+    "convert": "pipeline.convert",
+    "open": "loading.open",
+    "Loader": "loading.loader",
+    "Mixture": "loading.mixture",
 }
 
 __all__ = ["Loader", "Mixture", "TokenmillError", "__version__", "build", "convert", "open"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'tokenmill' has no attribute {name!r}")
-    return getattr(import_module(f"tokenmill.{_HOMES[name]}"), name)
+    return getattr(import_module(f"tokenmill.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

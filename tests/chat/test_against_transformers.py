@@ -3,7 +3,9 @@
 import unicodedata
 
 import pytest
-from chat_support import (
+from hypothesis import given
+from hypothesis import strategies as st
+from support.chat import (
     AGENT,
     SMOL,
     STOCK,
@@ -25,8 +27,6 @@ from chat_support import (
     trained_runs,
     user,
 )
-from hypothesis import given
-from hypothesis import strategies as st
 
 PLAIN = [
     chat(user("Hi"), assistant("Hello.")),

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from chat_support import AGENT, SMOL, assistant, call, chat, decode, encode, result, tool, trained_runs, user
 from data_forager.datasets.tokens_with_aux import TokensWithAuxDataset
+from support.chat import AGENT, SMOL, assistant, call, chat, decode, encode, result, tool, trained_runs, user
 
 import tokenmill
 

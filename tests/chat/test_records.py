@@ -1,7 +1,7 @@
 import copy
 
 import pytest
-from chat_support import (
+from support.chat import (
     AGENT,
     SMOL,
     TOOLS,

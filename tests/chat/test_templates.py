@@ -3,7 +3,7 @@ import json
 import pickle
 
 import pytest
-from chat_support import AGENT, SMOL, TOOLS, assistant, chat, encode, load, reason_for, text_of, user
+from support.chat import AGENT, SMOL, TOOLS, assistant, chat, encode, load, reason_for, text_of, user
 
 from tokenmill.chat import ChatOptions, encode_records, resolve_chat
 from tokenmill.errors import TokenmillError, UsageError

@@ -8,10 +8,10 @@ import subprocess
 import sys
 
 import pytest
-from pipeline_support import command, documents, gpt2, make_texts, reference_documents, run, write_jsonl
+from support.pipeline import command, documents, gpt2, make_texts, reference_documents, run, write_jsonl
 
 import tokenmill
-from tokenmill.cli import making
+from tokenmill.cli import build as making
 
 
 def test_the_summary_says_what_was_made_and_its_line_of_python_reads_it(tmp_path):

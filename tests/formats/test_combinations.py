@@ -1,7 +1,7 @@
 """Options that are harmless alone and need care together."""
 
 import pytest
-from pipeline_support import EOD, documents, gpt2, make_texts, reference_documents, stream
+from support.pipeline import EOD, documents, gpt2, make_texts, reference_documents, stream
 
 import tokenmill
 from tokenmill.errors import UsageError
@@ -18,7 +18,7 @@ def build(out, splits=("train",), **options):
 def test_a_bos_that_is_also_the_separator_ends_no_document(tmp_path, monkeypatch, format):
     expected = [[EOD, *document] for document in reference_documents(TEXTS)]
     # The second range begins between a separator and a BOS.
-    monkeypatch.setattr("tokenmill.pipeline.scanning.SCAN_TOKENS", sum(map(len, expected[:30])))
+    monkeypatch.setattr("tokenmill.pipeline.merge.scan.SCAN_TOKENS", sum(map(len, expected[:30])))
     build(tmp_path / "stream", format=format, bos=True)
     assert tokenmill.convert(tmp_path / "stream", tmp_path / "out").bos == EOD
     assert documents(tmp_path / "out") == expected

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from pipeline_support import (
+from support.pipeline import (
     EOD,
     assert_balanced,
     contents,
@@ -22,9 +22,9 @@ from pipeline_support import (
 
 import tokenmill
 from tokenmill import TokenmillError
+from tokenmill.dataset.blocks import read_block
+from tokenmill.dataset.fingerprint import digest, split_fingerprint
 from tokenmill.formats import FORMATS, find_dataset
-from tokenmill.store.blocks import read_block
-from tokenmill.store.fingerprint import digest, split_fingerprint
 
 pytestmark = pytest.mark.usefixtures("tiny_units")
 TEXTS = {"train": make_texts(250), "val": make_texts(40, seed=1)}

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pipeline_support import (
+from support.pipeline import (
     EOD,
     documents,
     gpt2,
@@ -20,7 +20,7 @@ from pipeline_support import (
 import tokenmill
 from tokenmill import TokenmillError
 from tokenmill.formats import find_dataset
-from tokenmill.formats.naming import split_of
+from tokenmill.formats.split_names import split_of
 
 pytestmark = pytest.mark.usefixtures("tiny_units")
 DOCUMENTS = reference_documents(make_texts(150))

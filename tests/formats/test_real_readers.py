@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 import pytest
-from pipeline_support import (
+from support.pipeline import (
     EOD,
     documents,
     gpt2,

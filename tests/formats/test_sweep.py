@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 import pytest
-from pipeline_support import (
+from support.pipeline import (
     EOD,
     assert_balanced,
     gpt2,
@@ -21,7 +21,7 @@ from pipeline_support import (
 import tokenmill
 from tokenmill import TokenmillError
 from tokenmill.formats import FORMATS, find_dataset
-from tokenmill.packing.permutation import Permutation
+from tokenmill.packing.shuffle import Permutation
 
 pytestmark = pytest.mark.usefixtures("tiny_units")
 SEEDS = range(int(os.environ.get("SWEEP_SEEDS", 6)))  # for a longer hunt, raise it

@@ -2,7 +2,7 @@ import functools
 import shutil
 
 import pytest
-from inspection_support import LAYOUTS, build, conversations, texts
+from support.inspection import LAYOUTS, build, conversations, texts
 
 
 @pytest.fixture(scope="session")

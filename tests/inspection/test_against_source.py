@@ -1,5 +1,5 @@
 import pytest
-from inspection_support import LAYOUTS, TOKENIZER, build, conversations, make_foreign, run, texts, write_jsonl
+from support.inspection import LAYOUTS, TOKENIZER, build, conversations, make_foreign, run, texts, write_jsonl
 
 import tokenmill
 
@@ -15,7 +15,7 @@ def replace_in(file, old, new):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_source_is_found_and_a_changed_line_is_named(copy_of, layout, monkeypatch):
-    monkeypatch.setattr("tokenmill.inspection.searching.BLOCK_TOKENS", 211)
+    monkeypatch.setattr("tokenmill.inspection.verify.search.BLOCK_TOKENS", 211)
     sound = check(dataset := copy_of(layout))
     assert (sound.status, sound.warnings) == (0, [])
     assert "Encoded 72 source documents" in sound.out
@@ -74,7 +74,7 @@ def test_foreign_and_converted_datasets(copy_of):
 
 
 def test_a_large_source_is_sampled_up_to_its_end(tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenmill.inspection.source_check._UNIT_BYTES", 4096)
+    monkeypatch.setattr("tokenmill.inspection.verify.against_source._UNIT_BYTES", 4096)
     dataset = build(tmp_path, documents := texts(range(2000)))
     assert check(dataset).status == 0
     write_jsonl(tmp_path / "source/train.jsonl", [*documents[:-1], "Something else."])

@@ -4,13 +4,13 @@ import shlex
 import numpy as np
 import pytest
 from huggingface_hub import DatasetCard
-from inspection_support import LAYOUTS, TOKENIZER, build, manifest_of, run, texts, write_jsonl
 from markdown_it import MarkdownIt
+from support.inspection import LAYOUTS, TOKENIZER, build, manifest_of, run, texts, write_jsonl
 
 import tokenmill
 from tokenmill import tokenizer
-from tokenmill.inspection.card import render_card
-from tokenmill.store.manifest import InputInfo, read_manifest
+from tokenmill.dataset.manifest import InputInfo, read_manifest
+from tokenmill.hub.card import render_card
 
 MARKDOWN = MarkdownIt("commonmark").enable("table")
 

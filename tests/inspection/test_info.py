@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from inspection_support import EOD, LAYOUTS, TOKENIZER, editing_manifest, make_foreign, manifest_of, run
+from support.inspection import EOD, LAYOUTS, TOKENIZER, editing_manifest, make_foreign, manifest_of, run
 
 
 def test_info_names_format_tokenizer_separator_type_and_splits(built):

@@ -6,14 +6,14 @@ import subprocess
 import sys
 
 import pytest
-from hub_standin import TOKEN, StandInHub
-from inspection_support import build, make_foreign, manifest_of, overwrite, texts
+from support.hub import TOKEN, StandInHub
+from support.inspection import build, make_foreign, manifest_of, overwrite, texts
 
 import tokenmill
 
 REPO, URL = "me/data", "hf://datasets/me/data"
 # Three files a commit, so that a small dataset takes several.
-COMMAND = "import tokenmill.cli as c, tokenmill.inspection.pushing as p; p.FILES_PER_COMMIT = 3; c.main()"
+COMMAND = "import tokenmill.cli as c, tokenmill.hub.push as p; p.FILES_PER_COMMIT = 3; c.main()"
 
 
 class Client:

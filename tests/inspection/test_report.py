@@ -8,7 +8,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from inspection_support import (
+from support.inspection import (
     EOD,
     LAYOUTS,
     build,

@@ -4,7 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from inspection_support import (
+from rich.text import Text
+from support.inspection import (
     EOD,
     LAYOUTS,
     TOKENIZER,
@@ -15,7 +16,6 @@ from inspection_support import (
     run,
     texts,
 )
-from rich.text import Text
 
 import tokenmill
 

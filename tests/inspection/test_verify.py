@@ -2,7 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
-from inspection_support import (
+from support.inspection import (
     EOD,
     LAYOUTS,
     TOKENIZER,
@@ -20,7 +20,7 @@ from inspection_support import (
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """So that documents, rows and runs of BOS lie across blocks."""
-    monkeypatch.setattr("tokenmill.inspection.scanning.BLOCK_TOKENS", 97)
+    monkeypatch.setattr("tokenmill.inspection.verify.scan.BLOCK_TOKENS", 97)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

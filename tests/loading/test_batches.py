@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from loading_support import EXAMPLES, assert_same_batches, numbered, write_raw, write_store
+from support.loading import EXAMPLES, assert_same_batches, numbered, write_raw, write_store
 
 import tokenmill
 from tokenmill import TokenmillError

@@ -7,7 +7,7 @@ import grain
 import numpy as np
 import pytest
 import torch
-from loading_support import assert_same_batches, numbered, row_ids, write_store
+from support.loading import assert_same_batches, numbered, row_ids, write_store
 from torch.distributed import checkpoint
 from torchdata.stateful_dataloader import StatefulDataLoader
 

@@ -4,7 +4,7 @@ import shutil
 from itertools import islice
 
 import pytest
-from loading_support import assert_same_batches, global_rows, numbered, ranks, row_ids
+from support.loading import assert_same_batches, global_rows, numbered, ranks, row_ids
 
 import tokenmill
 from tokenmill import Loader, TokenmillError

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from loading_support import EXAMPLES, FIXTURES, SOURCE_SPAN, global_rows, numbered, ranks, row_ids, write_raw
+from support.loading import EXAMPLES, FIXTURES, SOURCE_SPAN, global_rows, numbered, ranks, row_ids, write_raw
 
 import tokenmill
 from tokenmill import Loader, Mixture, TokenmillError

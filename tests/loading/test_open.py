@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from array_record.python.array_record_module import ArrayRecordWriter
-from loading_support import EXAMPLES, assert_same_batches, numbered, write_forager, write_raw, write_store
+from support.loading import EXAMPLES, assert_same_batches, numbered, write_forager, write_raw, write_store
 
 import tokenmill
 from tokenmill import TokenmillError

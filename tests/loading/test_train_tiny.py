@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
-from loading_support import EXAMPLES, write_store
+from support.loading import EXAMPLES, write_store
 
 import tokenmill
 

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pipeline_support import whole
+from support.pipeline import whole
 
 from tokenmill import TokenmillError
-from tokenmill.packing import best_fit, bestfit
-from tokenmill.packing.bins import assign_rows
-from tokenmill.store.columns import ArrayColumn
-from tokenmill.store.split import Split
+from tokenmill.dataset.columns import ArrayColumn
+from tokenmill.dataset.split import Split
+from tokenmill.packing import best_fit as bestfit
+from tokenmill.packing.best_fit import assign_rows, best_fit
 
 LENGTHS = st.lists(st.integers(1, 90), min_size=1, max_size=120)
 

@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tokenmill.packing.permutation import Permutation
+from tokenmill.packing.shuffle import Permutation
 
 
 def whole(count, *key):

@@ -12,7 +12,7 @@ import time
 
 import psutil
 import pytest
-from pipeline_support import TINY, command, contents, data_files, gpt2, make_texts, slow_down, write_jsonl
+from support.pipeline import TINY, command, contents, data_files, gpt2, make_texts, slow_down, write_jsonl
 
 import tokenmill
 from tokenmill import TokenmillError
@@ -145,7 +145,7 @@ def test_workers_that_cannot_see_the_output_or_differ_are_refused(tmp_path, clie
     # Each process has a memory file system of its own.
     with pytest.raises(TokenmillError, match="cannot see memory://"):
         tokenmill.build(corpus[0], "memory://private/out", tokenizer=gpt2(), executor=client)
-    monkeypatch.setattr("tokenmill.pipeline.execution.__version__", "0.0.1")
+    monkeypatch.setattr("tokenmill.pipeline.executor.__version__", "0.0.1")
     with pytest.raises(TokenmillError, match=r"the driver has 0\.0\.1"):
         tokenmill.build(corpus[0], tmp_path, tokenizer=gpt2(), executor=client)
     assert not records(tmp_path)

@@ -5,14 +5,14 @@ import random
 import shutil
 
 import pytest
-from inspection_support import LAYOUTS, build, conversations, make_foreign, manifest_of, overwrite, run, texts
-from loading_support import assert_same_batches
-from pipeline_support import contents
+from support.inspection import LAYOUTS, build, conversations, make_foreign, manifest_of, overwrite, run, texts
+from support.loading import assert_same_batches
+from support.pipeline import contents
 
 import tokenmill
 from tokenmill import TokenmillError
 from tokenmill.formats import row_groups
-from tokenmill.storage.maps import release_maps
+from tokenmill.storage.memory_maps import release_maps
 
 INDEXES = (".docs", ".idx", ".index", ".metadata", "_ends", "_locations.bin", ".txt", "schema.json")
 

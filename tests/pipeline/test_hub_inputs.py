@@ -8,8 +8,8 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hub_standin import TOKEN, StandInHub
-from pipeline_support import contents, documents, gpt2, joined, make_texts, reference_documents, write_jsonl
+from support.hub import TOKEN, StandInHub
+from support.pipeline import contents, documents, gpt2, joined, make_texts, reference_documents, write_jsonl
 
 import tokenmill
 

@@ -11,7 +11,7 @@ import threading
 from unittest import mock
 
 import pytest
-from pipeline_support import (
+from support.pipeline import (
     command,
     contents,
     documents,
@@ -21,12 +21,13 @@ from pipeline_support import (
     reference_documents,
     write_jsonl,
 )
-from tokenizer_support import SMOLLM2
+from support.tokenizer import SMOLLM2
 
 import tokenmill
 from tokenmill import TokenmillError
 from tokenmill.formats import find_dataset
-from tokenmill.pipeline import encoding, tokenizing
+from tokenmill.pipeline.tokenize import encode as encoding
+from tokenmill.pipeline.tokenize import worker as tokenizing
 from tokenmill.tokenizer import EngineMismatch
 
 pytestmark = pytest.mark.usefixtures("tiny_units")
@@ -175,7 +176,7 @@ def tokenized(monkeypatch):
 
 # Holds the command still after a few units of a stage, and says so.
 PAUSE = """
-import itertools, time, tokenmill.pipeline.work as stage
+import itertools, time, tokenmill.pipeline.checkpoint as stage
 real, calls = stage.write_record, itertools.count()
 def pausing(*arguments):
     if {folder!r} in arguments[0] and next(calls) >= 4:
@@ -305,7 +306,7 @@ def test_a_mismatch_voids_all_that_the_engine_did(tmp_path, monkeypatch):
 
 def stopped_before_its_end(source, out, **options):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("tokenmill.pipeline.output.Output.finish", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("tokenmill.pipeline.output_dir.Output.finish", mock.Mock(side_effect=KeyboardInterrupt))
         tokenmill.build(source, out, **options)
 
 
@@ -323,7 +324,7 @@ def test_a_build_on_the_second_engine_resumes(tmp_path, tokenized):
     ["units-*/*.tokens", "units-*/*.docs", "units-*/*.ledger", "arranged-*/*.tokens.*", "../train.bin"],
 )
 def test_work_that_was_damaged_between_runs_is_done_again(tmp_path, monkeypatch, victims):
-    monkeypatch.setattr("tokenmill.storage.sink.PAGE_BYTES", 512)
+    monkeypatch.setattr("tokenmill.storage.writer.PAGE_BYTES", 512)
     source = write_jsonl(tmp_path / "in.jsonl", make_texts(300))
     options = {"tokenizer": gpt2(), "format": "raw", "shuffle": True, "dedup": True}
     tokenmill.build(source, tmp_path / "clean", **options)

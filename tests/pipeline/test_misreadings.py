@@ -5,12 +5,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from inspection_support import run
-from pipeline_support import documents, gpt2, make_texts, reference_documents, write_jsonl
+from support.inspection import run
+from support.pipeline import documents, gpt2, make_texts, reference_documents, write_jsonl
 
 import tokenmill
 from tokenmill import TokenmillError
-from tokenmill.sources import jsonl
+from tokenmill.sources.readers import jsonl
 
 
 @pytest.mark.parametrize("name", ["Old Mill Co.", "the mill by the river in the old town", "水車。"])

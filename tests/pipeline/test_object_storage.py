@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
-from pipeline_support import (
+from support.pipeline import (
     contents,
     data_files,
     documents,
@@ -35,7 +35,7 @@ TEXTS = make_texts(150)
 
 @pytest.fixture
 def small_inputs(monkeypatch):
-    monkeypatch.setattr("tokenmill.sources.cutting._MIN_UNIT_BYTES", 16 << 10)
+    monkeypatch.setattr("tokenmill.sources.tasks._MIN_UNIT_BYTES", 16 << 10)
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_from_a_bucket_to_a_bucket_and_back(tmp_path, s3, corpus, format):
 
 
 def test_a_large_file_is_joined_by_a_multipart_upload(tmp_path, s3, monkeypatch):
-    monkeypatch.setattr("tokenmill.pipeline.sharding.RANGE_TOKENS", 1_400_000)
+    monkeypatch.setattr("tokenmill.pipeline.export.shards.RANGE_TOKENS", 1_400_000)
     ids = np.random.default_rng(0).integers(0, 1 << 17, 3_000_000).astype("<u4")
     ids.tofile(tmp_path / "train.bin")
     tokenmill.convert(tmp_path / "train.bin", f"{s3.url}/out", format="raw")
@@ -138,7 +138,7 @@ def test_no_credential_reaches_a_message(tmp_path, s3):
 @pytest.fixture
 def llmc_source(tmp_path, monkeypatch):
     """Its header makes the first range of the output longer than the others."""
-    monkeypatch.setattr("tokenmill.pipeline.sharding.RANGE_TOKENS", 2_000_000)
+    monkeypatch.setattr("tokenmill.pipeline.export.shards.RANGE_TOKENS", 2_000_000)
     np.random.default_rng(0).integers(0, 1 << 17, 4_500_000).astype("<u4").tofile(tmp_path / "train.bin")
     return tmp_path / "train.bin"
 

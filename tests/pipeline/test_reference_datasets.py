@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pipeline_support import EXAMPLES, contents, data_files, gpt2, joined, make_texts, write_jsonl
+from support.pipeline import EXAMPLES, contents, data_files, gpt2, joined, make_texts, write_jsonl
 
 import tokenmill
 from tokenmill import tokenizer as tokenizers

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from pipeline_support import contents, documents, gpt2, make_texts, reference_documents, write_jsonl
+from support.pipeline import contents, documents, gpt2, make_texts, reference_documents, write_jsonl
 
 import tokenmill
 from tokenmill import TokenmillError
@@ -159,7 +159,7 @@ def test_too_little_disk_is_said_at_the_start(tmp_path, monkeypatch, caplog):
 
 
 def test_a_dry_run_writes_nothing_and_estimates_well(tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenmill.pipeline.estimating._SAMPLE_BYTES", 20_000)
+    monkeypatch.setattr("tokenmill.pipeline.dry_run._SAMPLE_BYTES", 20_000)
     texts = make_texts(3000)
     source = write_jsonl(tmp_path / "in.jsonl", texts)
     plan = build(source, tmp_path / "out", format="raw", dry_run=True)

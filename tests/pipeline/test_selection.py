@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pipeline_support import (
+from support.pipeline import (
     EOD,
     assert_balanced,
     documents,
@@ -22,7 +22,7 @@ from pipeline_support import (
 )
 
 import tokenmill
-from tokenmill.pipeline.dedup import SeenHashes
+from tokenmill.pipeline.select.dedup import SeenHashes
 
 pytestmark = pytest.mark.usefixtures("tiny_units")
 POOL = make_texts(60)
@@ -199,7 +199,7 @@ def test_keep_store_holds_what_the_export_was_made_from(tmp_path):
 
 @pytest.mark.parametrize("dedup", [False, True])
 def test_a_broken_file_past_the_budget_is_no_error_even_in_the_same_unit(tmp_path, monkeypatch, dedup):
-    monkeypatch.setattr("tokenmill.sources.cutting._MIN_UNIT_BYTES", 1 << 20)
+    monkeypatch.setattr("tokenmill.sources.tasks._MIN_UNIT_BYTES", 1 << 20)
     texts = make_texts(20)
     write_jsonl(tmp_path / "in/a.jsonl", texts)
     (tmp_path / "in/b.jsonl.gz").write_bytes(b"\x1f\x8b")

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pipeline_support import contents, gpt2, make_texts, write_jsonl
+from support.pipeline import contents, gpt2, make_texts, write_jsonl
 
 import tokenmill
 from tokenmill import TokenmillError
 from tokenmill.pipeline.locking import LEASE, locked
-from tokenmill.storage import sink
+from tokenmill.storage import writer as sink
 
 pytestmark = pytest.mark.usefixtures("tiny_units")
 

@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 
 import pytest
-from pipeline_support import (
+from support.pipeline import (
     command,
     contents,
     documents,
@@ -34,7 +34,7 @@ def test_an_iterable_is_read_on_the_thread_that_made_it(tmp_path):
 
 # Says when the command has had all its input, and is about to wait for more.
 SILENCE = """
-import tokenmill.sources.finding as finding
+import tokenmill.sources.discover as finding
 real = finding._pipe_blocks
 def blocks(path):
     yield from [b'{"text": "one"}\\n' * 1000] * 40

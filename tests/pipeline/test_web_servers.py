@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pipeline_support import (
+from support.pipeline import (
     contents,
     data_files,
     documents,

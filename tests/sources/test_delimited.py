@@ -4,7 +4,7 @@ import io
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sources_support import TEXTS, read_all, write
+from support.sources import TEXTS, read_all, write
 
 from tokenmill.errors import TokenmillError
 

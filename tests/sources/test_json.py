@@ -6,11 +6,11 @@ import tracemalloc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sources_support import TEXTS, jsonl, read_all, write
+from support.sources import TEXTS, jsonl, read_all, write
 
 from tokenmill.errors import TokenmillError
-from tokenmill.sources import json_values
-from tokenmill.sources import jsonl as reader
+from tokenmill.sources.readers import json_values
+from tokenmill.sources.readers import jsonl as reader
 
 # Enough sound lines that Arrow is given the batch.
 FILLER = [f"document number {number} of the filler" for number in range(150)]

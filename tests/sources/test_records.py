@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from sources_support import TEXTS, jsonl, read_all, write
+from support.sources import TEXTS, jsonl, read_all, write
 
 from tokenmill import sources
 from tokenmill.errors import TokenmillError, UsageError

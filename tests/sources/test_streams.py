@@ -11,7 +11,7 @@ import pytest
 import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
-from sources_support import TEXTS, jsonl, read_all, write
+from support.sources import TEXTS, jsonl, read_all, write
 
 from tokenmill import sources
 from tokenmill.errors import TokenmillError

@@ -5,11 +5,11 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from sources_support import TEXTS, jsonl, read_all, write
+from support.sources import TEXTS, jsonl, read_all, write
 
 from tokenmill import sources
 from tokenmill.errors import TokenmillError
-from tokenmill.sources import parquet
+from tokenmill.sources.readers import parquet
 from tokenmill.storage import reading
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import splintr
 import tiktoken
-from tokenizer_support import OWN_FOLDERS, TEXT, arrow, auto_encoder, rows
+from support.tokenizer import OWN_FOLDERS, TEXT, arrow, auto_encoder, rows
 
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer import bundled, load, provenance, token_bytes

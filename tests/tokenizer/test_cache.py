@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from tokenizer_support import expected_ids
+from support.tokenizer import expected_ids
 
 from tokenmill.tokenizer import load
 

@@ -1,8 +1,8 @@
 import psutil
-from pipeline_support import gpt2
+from support.pipeline import gpt2
 
 from tokenmill import tokenizer as tokenizers
-from tokenmill.tokenizer import checker
+from tokenmill.tokenizer.parity import sample as checker
 
 
 def test_a_child_answers_as_the_reference_and_its_death_changes_nothing(monkeypatch):

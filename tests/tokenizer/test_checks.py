@@ -9,13 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from tokenizer_support import TEXT, arrow, expected_ids, rows, save_tokenizer, small_definition
+from support.tokenizer import TEXT, arrow, expected_ids, rows, save_tokenizer, small_definition
 
 from tokenmill.errors import UsageError
 from tokenmill.tokenizer import (
     EngineMismatch,
     EngineUnusable,
-    checker,
     encoder,
     engine_names,
     engines,
@@ -23,6 +22,7 @@ from tokenmill.tokenizer import (
     open_encoder,
     provenance,
 )
+from tokenmill.tokenizer.parity import sample as checker
 
 PARAGRAPHS = TEXT.split("\n\n")
 

@@ -7,7 +7,7 @@ import unicodedata
 import numpy as np
 import pytest
 import tokenizers
-from tokenizer_support import (
+from support.tokenizer import (
     GPT2,
     OWN_FOLDERS,
     SMOLLM2,

@@ -12,7 +12,7 @@ import threading
 
 import pytest
 import transformers
-from tokenizer_support import GPT2, SMOLLM2, save_tokenizer, small_definition
+from support.tokenizer import GPT2, SMOLLM2, save_tokenizer, small_definition
 
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer import load, reference

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizer_support import GPT2, SMOLLM2, arrow, auto_encoder, save_tokenizer, small_definition
+from support.tokenizer import GPT2, SMOLLM2, arrow, auto_encoder, save_tokenizer, small_definition
 
 from tokenmill.errors import UsageError
 from tokenmill.tokenizer import choose_eod, find_control, info, load, token_bytes, token_text

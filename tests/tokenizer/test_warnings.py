@@ -6,8 +6,8 @@ import sys
 
 import pytest
 import transformers
-from hub_standin import StandInHub
-from tokenizer_support import GPT2, SMOLLM2, expected_ids, save_tokenizer, small_definition
+from support.hub import StandInHub
+from support.tokenizer import GPT2, SMOLLM2, expected_ids, save_tokenizer, small_definition
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 import tokenmill

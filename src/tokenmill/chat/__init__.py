@@ -1,6 +1,6 @@
 """Conversations to tokens and loss masks."""
 
 from tokenmill.chat.encode import EncodedChats, encode_records
-from tokenmill.chat.options import ChatOptions, resolve_chat
+from tokenmill.chat.renderers import ChatOptions, resolve_chat
 
 __all__ = ["ChatOptions", "EncodedChats", "encode_records", "resolve_chat"]

@@ -9,11 +9,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.chat.offsets import Located, locate, spells_control
-from tokenmill.chat.options import ChatOptions, Renderers
-from tokenmill.chat.placement import Int64s, Vocabulary, fill_mask, place_spans
 from tokenmill.chat.records import BadRecordError, parse_record
 from tokenmill.chat.render import Rendered
-from tokenmill.sources.batches import join_texts
+from tokenmill.chat.renderers import ChatOptions, Renderers
+from tokenmill.chat.spans import Int64s, Vocabulary, fill_mask, place_spans
+from tokenmill.sources.batch import join_texts
 from tokenmill.tokenizer import Encoder, Tokenizer, token_bytes
 from tokenmill.tokenizer.cache import per_process
 

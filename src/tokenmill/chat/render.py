@@ -10,13 +10,12 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from tokenmill.chat.habits import ASSISTANT, USER, adapt, learn_habits
-from tokenmill.chat.markers import DefeatedError, learn_markers
+from tokenmill.chat.capabilities import ASSISTANT, USER, adapt, learn_habits
+from tokenmill.chat.injection import any_of, render_apart, user_text
+from tokenmill.chat.markers import DefeatedError, find_turns, learn_markers
 from tokenmill.chat.records import BadRecordError, Conversation
 from tokenmill.chat.sandbox import RefusedError, Template
-from tokenmill.chat.shapes import Kind, MessageShape, Shape, find_slots, shape_of, skeleton
-from tokenmill.chat.spelling import any_of, render_apart, user_text
-from tokenmill.chat.turns import find_turns
+from tokenmill.chat.skeleton import Kind, MessageShape, Shape, find_slots, shape_of, skeleton
 
 
 class Rendered(NamedTuple):

@@ -1,14 +1,16 @@
 """The `tokenmill` command: arguments and display only. All else is imported when a command runs."""
 
+import atexit
+import gc
+import os
 import sys
 from typing import Annotated
 
 import typer
 
 from tokenmill._version import __version__
-from tokenmill.cli.inspecting import info, push, report, show, verify
-from tokenmill.cli.making import build, convert
-from tokenmill.cli.process import tune_process
+from tokenmill.cli.build import build, convert
+from tokenmill.cli.inspect import info, push, report, show, verify
 from tokenmill.errors import TokenmillError, UsageError, printable
 
 app = typer.Typer(
@@ -52,3 +54,12 @@ def main() -> None:
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except KeyboardInterrupt:  # before Typer was listening for it
         sys.exit(130)
+
+
+def tune_process() -> None:
+    # Nothing here multiplies matrices, and a pool of BLAS threads takes time to start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and parsed records make many objects and hardly any cycles.
+    gc.set_threshold(200_000)
+    # The last collection would free a tokenizer's millions of pieces one by one.
+    atexit.register(gc.freeze)

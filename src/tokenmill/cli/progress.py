@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from tokenmill import progress
 from tokenmill.errors import printable
-from tokenmill.inspection.wording import byte_size
-from tokenmill.pipeline import progress
+from tokenmill.wording import byte_size
 
 _LINE_SECONDS = 10
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.cli.progress import duration
+from tokenmill.dataset.manifest import Manifest, SplitInfo
 from tokenmill.errors import printable
-from tokenmill.inspection.wording import byte_size, counted, rule_name
-from tokenmill.store.manifest import Manifest, SplitInfo
+from tokenmill.wording import byte_size, counted, rule_name
 
 _USUAL_SEQ_LEN = 1024
 _LISTED_FILES = 20

@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.text import Text
 
 from tokenmill.errors import printable
+from tokenmill.inspection.info import headline_facts
 from tokenmill.inspection.passages import Passage, Piece, pieces
-from tokenmill.inspection.summary import headline_facts
-from tokenmill.inspection.wording import byte_size, counted
+from tokenmill.wording import byte_size, counted
 
 if TYPE_CHECKING:
     from tokenmill.inspection.vocabulary import Vocabulary

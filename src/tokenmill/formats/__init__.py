@@ -1,7 +1,7 @@
 """On-disk layouts: one module a format, with its writer, its reader and how to recognise it."""
 
-from tokenmill.formats.finding import StoredDataset, choose_split, find_dataset
-from tokenmill.formats.opening import open_split
+from tokenmill.formats.detect import StoredDataset, choose_split, find_dataset
+from tokenmill.formats.open import open_split
 from tokenmill.formats.table import FORMATS
 
 __all__ = ["FORMATS", "StoredDataset", "choose_split", "find_dataset", "open_split"]

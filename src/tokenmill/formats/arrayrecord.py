@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from tokenmill import storage
+from tokenmill.dataset.blocks import Block
+from tokenmill.dataset.columns import Array, Column, Ints, Joined, cut_pieces, gather_pieces
+from tokenmill.dataset.split import Split
+from tokenmill.dataset.views import Progression
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.naming import group_by_split
+from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
 from tokenmill.formats.probing import damaged, parse_dtype, settle_dtype
 from tokenmill.formats.riegeli import PlainRecords
-from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
+from tokenmill.formats.split_names import group_by_split
 from tokenmill.storage.copies import local_copy
-from tokenmill.storage.maps import open_file_budget
-from tokenmill.storage.sink import Sink
+from tokenmill.storage.memory_maps import open_file_budget
 from tokenmill.storage.versions import changed
-from tokenmill.store.blocks import Block
-from tokenmill.store.columns import Array, Column, Ints, Joined, cut_pieces, gather_pieces
-from tokenmill.store.split import Split
-from tokenmill.store.views import Progression
+from tokenmill.storage.writer import Sink
 
 _SUFFIXES = (".arrayrecord", ".array_record")
 _PROBED_RECORDS = 16

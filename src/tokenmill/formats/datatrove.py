@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.dataset.blocks import Block, padded_rows, row_lengths
+from tokenmill.dataset.columns import FileColumn, Ints
+from tokenmill.dataset.joining import join_splits
+from tokenmill.dataset.split import END, MASK, Split
+from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
 from tokenmill.formats.indexes import checked_bounds
-from tokenmill.formats.naming import group_by_split
 from tokenmill.formats.probing import bare_dtype, bare_tokens, damaged, expect_size, read_whole, stated_dtype
-from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
-from tokenmill.storage.sink import Sink
-from tokenmill.store.blocks import Block, padded_rows, row_lengths
-from tokenmill.store.columns import FileColumn, Ints
-from tokenmill.store.joining import join_splits
-from tokenmill.store.split import END, MASK, Split
+from tokenmill.formats.split_names import group_by_split
+from tokenmill.storage.writer import Sink
 
 _INDEX, _METADATA, _LOSS = ".index", ".metadata", ".loss"
 

@@ -8,7 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.dataset.blocks import Block
+from tokenmill.dataset.columns import FileColumn
+from tokenmill.dataset.split import MASK, Split
+from tokenmill.dataset.views import Progression, Reinterpreted, Transformed, strided
 from tokenmill.errors import TokenmillError
+from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
 from tokenmill.formats.indexes import CHUNK, DamagedIndex
 from tokenmill.formats.probing import (
     bare_dtype,
@@ -20,12 +25,7 @@ from tokenmill.formats.probing import (
     stated_dtype,
 )
 from tokenmill.formats.raw import write_bare
-from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
-from tokenmill.storage.sink import Sink
-from tokenmill.store.blocks import Block
-from tokenmill.store.columns import FileColumn
-from tokenmill.store.split import MASK, Split
-from tokenmill.store.views import Progression, Reinterpreted, Transformed, strided
+from tokenmill.storage.writer import Sink
 
 _FILES, _SAMPLES, _SCHEMA = (
     "index/file_location.txt",

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from tokenmill import storage
+from tokenmill.dataset.columns import Array, Column, Ints
 from tokenmill.errors import TokenmillError
 from tokenmill.storage import PinnedFile
 from tokenmill.storage.reading import checksum_ranges
-from tokenmill.store.columns import Array, Column, Ints
 
 CHUNK = 1 << 18
 

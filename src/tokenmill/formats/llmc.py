@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from tokenmill import storage
+from tokenmill.dataset.blocks import Block
+from tokenmill.dataset.columns import FileColumn, Joined
+from tokenmill.dataset.split import Split
 from tokenmill.errors import UsageError
-from tokenmill.formats.naming import group_by_split
+from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
 from tokenmill.formats.probing import damaged, expect_size, stated_dtype
-from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
-from tokenmill.storage.sink import Sink
-from tokenmill.store.blocks import Block
-from tokenmill.store.columns import FileColumn, Joined
-from tokenmill.store.split import Split
+from tokenmill.formats.split_names import group_by_split
+from tokenmill.storage.writer import Sink
 
 _HEADER = struct.Struct("<3i1012x")  # magic, version, tokens
 _VARIANTS = {"uint16": (20240520, 1), "uint32": (20240801, 7)}

@@ -7,18 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from tokenmill import storage
+from tokenmill.dataset.blocks import Block, span_range
+from tokenmill.dataset.columns import Array, Column, Constant, FileColumn, Ints, Joined, read_bounds
+from tokenmill.dataset.joining import join_splits
+from tokenmill.dataset.split import END, Split
+from tokenmill.dataset.views import Progression, Slice, Transformed
 from tokenmill.errors import TokenmillError
+from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
 from tokenmill.formats.indexes import CHUNK, Checked, IndexCheck, bound_faults
-from tokenmill.formats.naming import group_by_split
 from tokenmill.formats.probing import damaged, expect_size, stated_dtype
 from tokenmill.formats.raw import write_bare
-from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
-from tokenmill.storage.sink import Sink
-from tokenmill.store.blocks import Block, span_range
-from tokenmill.store.columns import Array, Column, Constant, FileColumn, Ints, Joined, read_bounds
-from tokenmill.store.joining import join_splits
-from tokenmill.store.split import END, Split
-from tokenmill.store.views import Progression, Slice, Transformed
+from tokenmill.formats.split_names import group_by_split
+from tokenmill.storage.writer import Sink
 
 _MAGIC = b"MMIDIDX\0\0"
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sequences, documents + 1

@@ -6,17 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from tokenmill.dataset.blocks import Block, span_range
+from tokenmill.dataset.columns import FileColumn
+from tokenmill.dataset.joining import join_splits, origins_of
+from tokenmill.dataset.split import DOCS, DOCUMENT_BYTES, END, MASKS, TOKENS, Split, open_shard
+from tokenmill.dataset.views import Slice
+from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
 from tokenmill.formats.indexes import Checked, checked_bounds
-from tokenmill.formats.naming import group_by_split
 from tokenmill.formats.probing import damaged, expect_size, parse_dtype
-from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
-from tokenmill.storage.sink import Sink, Written
-from tokenmill.store.blocks import Block, span_range
-from tokenmill.store.columns import FileColumn
-from tokenmill.store.joining import join_splits, origins_of
-from tokenmill.store.shard import DOCS, DOCUMENT_BYTES, MASKS, TOKENS, open_shard
-from tokenmill.store.split import END, Split
-from tokenmill.store.views import Slice
+from tokenmill.formats.split_names import group_by_split
+from tokenmill.storage.writer import Sink, Written
 
 
 def _stem(target: Target, shard: Shard) -> str:

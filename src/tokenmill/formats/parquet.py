@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from tokenmill import storage
+from tokenmill.dataset.blocks import Block, row_lengths
+from tokenmill.dataset.columns import Array, Column, Ints, Joined
+from tokenmill.dataset.joining import common_dtype
+from tokenmill.dataset.split import END, MASK, Split
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import indexes
-from tokenmill.formats.naming import group_by_split
+from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
 from tokenmill.formats.probing import damaged
 from tokenmill.formats.row_groups import decoded
-from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
+from tokenmill.formats.split_names import group_by_split
 from tokenmill.storage import PinnedFile
-from tokenmill.storage.sink import Sink
-from tokenmill.store.blocks import Block, row_lengths
-from tokenmill.store.columns import Array, Column, Ints, Joined
-from tokenmill.store.joining import common_dtype
-from tokenmill.store.split import END, MASK, Split
+from tokenmill.storage.writer import Sink
 
 _IGNORED_LABEL = -100
 _MASK_COLUMNS = ("assistant_masks", "completion_mask", "attention_mask")

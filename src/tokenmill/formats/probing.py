@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tokenmill import storage
+from tokenmill.dataset.columns import Column, FileColumn, Joined
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats import indexes
-from tokenmill.formats.spec import SplitFiles
-from tokenmill.store.columns import Column, FileColumn, Joined
+from tokenmill.formats.base import SplitFiles
 
 _PROBE_BYTES = 1 << 14
 _NO_VOCABULARY_REACHES = 1 << 21

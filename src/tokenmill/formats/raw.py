@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 
 from tokenmill import storage
+from tokenmill.dataset.blocks import Block
+from tokenmill.dataset.split import Split
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.naming import group_by_split
+from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
 from tokenmill.formats.probing import bare_dtype, bare_tokens
-from tokenmill.formats.spec import Format, Part, Shard, SplitFiles, Target
-from tokenmill.storage.sink import Sink
-from tokenmill.store.blocks import Block
-from tokenmill.store.split import Split
+from tokenmill.formats.split_names import group_by_split
+from tokenmill.storage.writer import Sink
 
 # Other things that are called `.bin`, whose bytes would pass for tokens.
 _OTHER_CONTENT = {

@@ -9,8 +9,8 @@ import struct
 
 import numpy as np
 
+from tokenmill.dataset.columns import Array, FileColumn, Ints
 from tokenmill.storage import File, path_of
-from tokenmill.store.columns import Array, FileColumn, Ints
 
 _BLOCK, _BLOCK_HEADER, _CHUNK_HEADER = 1 << 16, 24, 40
 _PAYLOAD = _BLOCK - _BLOCK_HEADER

@@ -15,8 +15,8 @@ from typing import IO
 
 import numpy as np
 
+from tokenmill.dataset.columns import Array, ArrayColumn, Column, Ints, gather_by_reads
 from tokenmill.storage.paths import cache_root
-from tokenmill.store.columns import Array, ArrayColumn, Column, Ints, gather_by_reads
 
 MEMORY_BYTES = 192 << 20
 _FREE_DISK_SHARE = 0.1  # that is left alone

@@ -6,13 +6,13 @@
 import posixpath
 from dataclasses import replace
 
+from tokenmill.dataset.columns import Column, FileColumn
+from tokenmill.dataset.split import END, Split
+from tokenmill.dataset.views import Progression, Rearranged
+from tokenmill.formats.base import Format, Shard, SplitFiles, Target
 from tokenmill.formats.indexes import checked_bounds
 from tokenmill.formats.probing import damaged
-from tokenmill.formats.spec import Format, Shard, SplitFiles, Target
-from tokenmill.storage.sink import Sink
-from tokenmill.store.columns import Column, FileColumn
-from tokenmill.store.split import END, Split
-from tokenmill.store.views import Progression, Rearranged
+from tokenmill.storage.writer import Sink
 
 ROWS, DOCUMENTS = ".row_ends", ".document_ends"
 

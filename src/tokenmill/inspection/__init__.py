@@ -1,1 +1,1 @@
-"""Looking into a dataset, checking it and publishing it."""
+"""Looking into a dataset, and checking it."""

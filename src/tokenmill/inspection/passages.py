@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tokenmill.dataset.boundaries import bounds_in
+from tokenmill.dataset.columns import read_bounds
+from tokenmill.dataset.split import OpenedSplit
 from tokenmill.errors import TokenmillError, printable
-from tokenmill.store.boundaries import bounds_in
-from tokenmill.store.columns import read_bounds
-from tokenmill.store.split import OpenedSplit
 
 if TYPE_CHECKING:
     from tokenmill.inspection.vocabulary import Vocabulary

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tokenmill.dataset.boundaries import bounds_in
+from tokenmill.dataset.columns import Column, Ints, read_bounds
+from tokenmill.dataset.split import OpenedSplit
 from tokenmill.inspection.vocabulary import Vocabulary
-from tokenmill.store.boundaries import bounds_in
-from tokenmill.store.columns import Column, Ints, read_bounds
-from tokenmill.store.split import OpenedSplit
 
 SAMPLE_TOKENS = 1 << 23
 _SAMPLE_BOUNDS = 1 << 18

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
-from tokenmill.inspection.subject import Subject, load_tokenizer
+from tokenmill.inspection.inspected import Subject, load_tokenizer
 from tokenmill.tokenizer import Tokenizer, token_bytes
 from tokenmill.tokenizer.types import TokenizerFile
 from tokenmill.tokenizer.vocabulary import facts

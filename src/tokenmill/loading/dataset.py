@@ -9,12 +9,12 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tokenmill.dataset.boundaries import Separator, document_ends
+from tokenmill.dataset.columns import Array, Column, Ints, extents
+from tokenmill.dataset.split import END, OpenedSplit, Split
+from tokenmill.dataset.spool import Spool
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.loading.rows import Rows
-from tokenmill.store.boundaries import Separator, document_ends
-from tokenmill.store.columns import Array, Column, Ints, extents
-from tokenmill.store.split import END, OpenedSplit, Split
-from tokenmill.store.spool import Spool
 
 _ITEMS_A_READ = 64
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.store.columns import Ints
+from tokenmill.dataset.columns import Ints
 
 LONGEST_RUN = 1 << 50  # rows; float64 still resolves a fraction of a row there
 

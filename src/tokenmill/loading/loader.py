@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tokenmill.dataset.columns import Ints
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.loading.arguments import check_choice, optional_number, whole_number
-from tokenmill.loading.batches import EXTRAS, Batch, read_batch
+from tokenmill.loading.collate import EXTRAS, Batch, read_batch
 from tokenmill.loading.dataset import Dataset, rows_of
 from tokenmill.loading.mixture import Mixture
-from tokenmill.loading.order import Order, Source, continued
 from tokenmill.loading.rows import Rows
+from tokenmill.loading.sampler import Order, Source, continued
 from tokenmill.loading.state import match_sources, read_state, write_state
-from tokenmill.store.columns import Ints
 
 T = TypeVar("T")
 

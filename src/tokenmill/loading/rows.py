@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.store import buffers
-from tokenmill.store.boundaries import Separator, begins_document
-from tokenmill.store.columns import Array, Column, Ints, cut_pieces, extents
-from tokenmill.store.split import Split
+from tokenmill.dataset import buffers
+from tokenmill.dataset.boundaries import Separator, begins_document
+from tokenmill.dataset.columns import Array, Column, Ints, cut_pieces, extents
+from tokenmill.dataset.split import Split
 
 Flags = NDArray[np.bool_]
 

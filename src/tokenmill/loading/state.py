@@ -18,8 +18,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tokenmill.errors import TokenmillError
-from tokenmill.loading.order import FILLER, Mix, Order, Pace, Source, mix_within_epochs, quotas_of
 from tokenmill.loading.rows import Geometry
+from tokenmill.loading.sampler import FILLER, Mix, Order, Pace, Source, mix_within_epochs, quotas_of
 
 _VERSION = 2
 _FEW_SOURCES = 8

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from tokenmill.store.columns import Column, Constant, Joined
-from tokenmill.store.split import Split
-from tokenmill.store.views import Slice
+from tokenmill.dataset.columns import Column, Constant, Joined
+from tokenmill.dataset.split import Split
+from tokenmill.dataset.views import Slice
 
 
 def move_separator(split: Split, eod: int, *, first: bool) -> Split:

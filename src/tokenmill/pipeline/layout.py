@@ -10,8 +10,8 @@ import numpy as np
 
 from tokenmill.errors import UsageError
 from tokenmill.formats import FORMATS
+from tokenmill.formats.base import Format
 from tokenmill.formats.probing import parse_dtype
-from tokenmill.formats.spec import Format
 from tokenmill.pipeline.values import Count, check_choice, flag, optional_count, parse_seed
 
 COMBINED = "combined"

@@ -4,12 +4,12 @@
 turns a unit into batches of documents. Only `read` is costly, and it can run anywhere.
 """
 
-from tokenmill.sources.batches import Batch, Reject
-from tokenmill.sources.cutting import Task, cut, default_unit_bytes
-from tokenmill.sources.finding import find_inputs
-from tokenmill.sources.model import FORMATS, Inputs, ReadOptions, Source
-from tokenmill.sources.reading import Unit, read, units
-from tokenmill.sources.sniffing import Description, describe
+from tokenmill.sources.batch import Batch, Reject
+from tokenmill.sources.detect import Description, describe
+from tokenmill.sources.discover import find_inputs
+from tokenmill.sources.tasks import Task, cut, default_unit_bytes
+from tokenmill.sources.types import FORMATS, Inputs, ReadOptions, Source
+from tokenmill.sources.units import Unit, read, units
 
 __all__ = [
     "FORMATS",

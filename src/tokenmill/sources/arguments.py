@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
-from tokenmill.sources import names
+from tokenmill.sources import file_names
 from tokenmill.storage import redact
 
 SPLIT_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
@@ -38,7 +38,7 @@ def _is_prose(text: str) -> bool:
     if len(text) > _MAX_PATH or "\n" in text.strip():
         return True
     words = text.split()
-    if names.format_of(text.strip()) or "/" in words[0]:
+    if file_names.format_of(text.strip()) or "/" in words[0]:
         return False
     is_sentence = len(words) > 1 and _SENTENCE_END.search(text) is not None
     return is_sentence or text.endswith(("。", "！", "？")) or (len(words) > 5 and "/" not in text)
@@ -77,6 +77,6 @@ def missing(text: str, *, may_be_document: bool) -> TokenmillError:
     if is_spellable(text) and os.path.islink(text):
         problem = "it is a link to a file that does not exist. Mend the link."
     is_wordy = not is_plain or " " in text or not text.isascii()
-    if may_be_document and is_wordy and not storage.is_remote(text) and not names.format_of(text):
+    if may_be_document and is_wordy and not storage.is_remote(text) and not file_names.format_of(text):
         problem += " In Python, the strings in a list are paths: pass documents as iter(texts)."
     return TokenmillError(f"{shown}: {problem}")

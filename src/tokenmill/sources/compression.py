@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tokenmill.sources.model import Source
+from tokenmill.sources.types import Source
 
 BLOCK_BYTES = 1 << 20
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tokenmill.sources.model import Layout, ReadOptions, Source
+from tokenmill.sources.types import Layout, ReadOptions, Source
 
 Field = tuple[str, ...]
 

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tokenmill import storage
+from tokenmill.dataset.manifest import INCOMPLETE, MANIFEST
 from tokenmill.errors import TokenmillError
-from tokenmill.sources import names
+from tokenmill.sources import file_names
 from tokenmill.storage import FileInfo
-from tokenmill.store.manifest import INCOMPLETE, MANIFEST
 
 Listing = dict[str, FileInfo]  # by name within a folder
 
@@ -30,7 +30,8 @@ def data_files(folder: str, listing: Listing, exclude: Sequence[str], notices: l
     built = tuple(posixpath.dirname(name) + "/" for name in listing if name.endswith(marks))
     saved = _saved_datasets(folder, listing)
     among_records = any(
-        names.holds_records(name) and not names.why_not_data(name, among_records=True) for name in listing
+        file_names.holds_records(name) and not file_names.why_not_data(name, among_records=True)
+        for name in listing
     )
     kept: Listing = {}
     passed: dict[str, list[str]] = defaultdict(list)
@@ -41,7 +42,7 @@ def data_files(folder: str, listing: Listing, exclude: Sequence[str], notices: l
         elif parent in saved:
             reason = None if last in saved[parent] else "not data"
         else:
-            reason = names.why_not_data(name, among_records=among_records)
+            reason = file_names.why_not_data(name, among_records=among_records)
         if reason:
             passed[reason].append(name)
         else:
@@ -50,7 +51,9 @@ def data_files(folder: str, listing: Listing, exclude: Sequence[str], notices: l
         f"Passed over in {storage.redact(folder)} ({reason}): {some(found)}"
         for reason, found in passed.items()
     )
-    if twins := [name for name in kept if names.is_compressed(name) and posixpath.splitext(name)[0] in kept]:
+    if twins := [
+        name for name in kept if file_names.is_compressed(name) and posixpath.splitext(name)[0] in kept
+    ]:
         notices.append(f"Both the compressed and the plain file are read: {some(twins)}")
     return kept
 

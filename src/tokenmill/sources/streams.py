@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.sources.compression import BLOCK_BYTES, decompress
-from tokenmill.sources.model import Layout, Source
+from tokenmill.sources.types import Layout, Source
 from tokenmill.storage.versions import BROKEN_LINK
 
 LF, CR = 10, 13

@@ -1,10 +1,10 @@
 """Tokenizers by name, and fast engines that are held to the reference's ids."""
 
-from tokenmill.tokenizer.checker import checking_aside
 from tokenmill.tokenizer.definition import reference
 from tokenmill.tokenizer.encoder import Encoder, engine_names, open_encoder, provenance
-from tokenmill.tokenizer.names import load
-from tokenmill.tokenizer.special import choose_eod, find_control, info, token_text
+from tokenmill.tokenizer.parity.sample import checking_aside
+from tokenmill.tokenizer.resolve import load
+from tokenmill.tokenizer.special_tokens import choose_eod, find_control, info, token_text
 from tokenmill.tokenizer.types import Encoded, EngineMismatch, EngineUnusable, Tokenizer
 from tokenmill.tokenizer.unknown import count_lost_characters, count_unknown_tokens
 from tokenmill.tokenizer.vocabulary import token_bytes

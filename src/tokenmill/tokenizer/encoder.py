@@ -12,10 +12,10 @@ import xxhash
 
 from tokenmill.errors import UsageError
 from tokenmill.tokenizer import cache, engines
-from tokenmill.tokenizer.checker import sample_ids
 from tokenmill.tokenizer.definition import check_special_tokens, library_faults, reference_ids
-from tokenmill.tokenizer.disputes import Disputes
-from tokenmill.tokenizer.probes import all_probes
+from tokenmill.tokenizer.parity.probes import all_probes
+from tokenmill.tokenizer.parity.sample import sample_ids
+from tokenmill.tokenizer.parity.unicode import Disputes
 from tokenmill.tokenizer.texts import Texts, flatten, replace_rows
 from tokenmill.tokenizer.types import Encoded, EngineMismatch, EngineUnusable, Ids, Indices, Tokenizer
 from tokenmill.tokenizer.vocabulary import facts

@@ -9,7 +9,7 @@ from huggingface_hub import constants, errors
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer import bundled, cache
-from tokenmill.tokenizer.config import ADDED_TOKENS, COMPANIONS, MORE_TEMPLATES
+from tokenmill.tokenizer.hf_config import ADDED_TOKENS, COMPANIONS, MORE_TEMPLATES
 
 
 def _status(error: BaseException | None) -> int | None:

@@ -1,6 +1,6 @@
 """Arrow strings as NumPy arrays, and ids by document as one flat array."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -62,3 +62,31 @@ def replace_rows(ids: Ids, offsets: Indices, rows: dict[int, Ids]) -> tuple[Ids,
         parts += [ids[done : offsets[index]], row]
         done, lengths[index] = offsets[index + 1], len(row)
     return np.concatenate([*parts, ids[done:]]), _offsets(lengths)
+
+
+_FIRST_LEAD_BYTE = 0xC2
+_SCAN_BYTES = 1 << 19  # small enough for the processor's cache
+_HELD_STARTS = 1 << 15
+
+
+def character_starts(data: NDArray[np.uint8], ascii_bytes: bytes) -> Iterator[Indices]:
+    """Where the characters beyond ASCII start, and where `ascii_bytes` are, a bounded number at a time."""
+    held: list[Indices] = []
+    for first in range(0, len(data), _SCAN_BYTES):
+        piece = data[first : first + _SCAN_BYTES]
+        is_start = piece >= _FIRST_LEAD_BYTE
+        for byte in ascii_bytes:
+            is_start |= piece == byte
+        held.append(np.flatnonzero(is_start) + first)
+        if first + _SCAN_BYTES >= len(data) or sum(map(len, held)) > _HELD_STARTS:
+            yield np.concatenate(held)
+            held = []
+
+
+def code_points(data: NDArray[np.uint8], starts: Indices) -> Indices:
+    lead = data[starts].astype(np.int64)
+    length = np.searchsorted([_FIRST_LEAD_BYTE, 0xE0, 0xF0], lead, side="right") + 1
+    codes: Indices = lead & np.array([0, 0x7F, 0x1F, 0x0F, 0x07])[length]
+    for place in (1, 2, 3):
+        codes = np.where(place < length, codes << 6 | data.take(starts + place, mode="clip") & 0x3F, codes)
+    return codes

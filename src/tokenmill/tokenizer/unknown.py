@@ -10,8 +10,7 @@ import numpy as np
 
 from tokenmill.tokenizer import cache
 from tokenmill.tokenizer.definition import reference
-from tokenmill.tokenizer.disputes import character_starts, code_points
-from tokenmill.tokenizer.texts import Texts
+from tokenmill.tokenizer.texts import Texts, character_starts, code_points
 from tokenmill.tokenizer.types import Ids, Indices, TokenizerFile
 from tokenmill.tokenizer.vocabulary import facts
 

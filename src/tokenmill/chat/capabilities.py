@@ -1,0 +1,113 @@
+"""The forms of data that a template can take, found by trying them, and records adapted to fit.
+
+A form that the template handles is passed as it is, so the text equals transformers'. One that it would
+refuse, drop or print as Python's repr is converted.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from tokenmill.chat.records import TOOL_ROLES, BadRecordError, Conversation, Message, ToolResult, parse_json
+from tokenmill.chat.sandbox import RefusedError, Template
+from tokenmill.chat.skeleton import Kind, MessageShape, Shape, skeleton, slot
+
+USER, ASSISTANT, SYSTEM, TOOL = map(MessageShape, ("user", "assistant", "system", "tool"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Habits:
+    arguments: tuple[type, ...]  # dict, str or both; neither where it does not show tool calls
+    needs_content: bool  # beside tool calls
+    takes_parts: frozenset[str]  # in these roles
+    takes_result_objects: bool
+
+    @property
+    def call(self) -> MessageShape:
+        """An assistant's message with one call, in a form that the template shows."""
+        return MessageShape("assistant", "" if self.needs_content else None, calls=self.arguments[:1])
+
+
+def attempt(template: Template, *messages: MessageShape, prompt: bool = False) -> str:
+    """The rendered skeleton, or "" where the template refuses it."""
+    tools = 1 if template.needs_tools or any(message.calls for message in messages) else None
+    try:
+        return template.render(skeleton(Shape(messages, tools)), prompt=prompt)
+    except RefusedError:
+        return ""
+
+
+def learn_habits(template: Template) -> Habits:
+    def show_call(content: str | None, arguments: type, *rest: MessageShape) -> str:
+        text = attempt(template, USER, MessageShape("assistant", content, calls=(arguments,)), *rest)
+        return text if slot(1, Kind.CALL) in text else ""
+
+    as_object, as_text = (show_call("", kind) or show_call(None, kind) for kind in (dict, str))
+    if "{'key'" in as_object and as_text:
+        as_object = ""
+    arguments: tuple[type, ...] = (dict,) if as_object else ()
+    is_verbatim = json.dumps({"key": slot(1, Kind.CALL)}) in as_text and '"key":' in as_object
+    if as_text and (is_verbatim or as_object in ("", as_text)):
+        arguments += (str,)
+    kind = arguments[0] if arguments else dict
+    needs_content = bool(arguments) and any(
+        show_call("", kind, *rest) and not show_call(None, kind, *rest) for rest in ((), (TOOL, ASSISTANT))
+    )
+    call = MessageShape("assistant", "" if needs_content or not arguments else None, calls=arguments[:1])
+    lead_ins = {SYSTEM: (), USER: (), ASSISTANT: (USER,), TOOL: (USER, call)}
+
+    def shows(message: MessageShape, content: Any) -> bool:
+        before, after = lead_ins[message], (USER,) if message is SYSTEM else ()
+        text = attempt(template, *before, message._replace(content=content), *after)
+        shown = slot(len(before), Kind.CONTENT)
+        return shown in text and f"'{shown}'" not in text and f'"text": "{shown}"' not in text
+
+    return Habits(
+        arguments=arguments,
+        needs_content=needs_content,
+        takes_parts=frozenset(message.role for message in lead_ins if shows(message, ("text",))),
+        takes_result_objects=shows(TOOL, "object"),
+    )
+
+
+def adapt(conversation: Conversation, habits: Habits) -> None:
+    """In place: `parse_record` copied every message that can need a change."""
+    for number, message in enumerate(conversation.messages, 1):
+        content = message.get("content")
+        if type(content) is not str:
+            _adapt_content(message, content, habits)
+        if "tool_calls" in message and habits.arguments:
+            for call in message["tool_calls"]:
+                _adapt_arguments(call["function"], habits, number)
+
+
+def _adapt_content(message: Message, content: Any, habits: Habits) -> None:
+    if content is None and habits.needs_content:
+        message["content"] = ""
+    elif isinstance(content, ToolResult):
+        keep = habits.takes_result_objects and isinstance(content.value, dict)
+        message["content"] = content.value if keep else _as_json(content.value)
+    elif isinstance(content, list):
+        role = "tool" if message["role"] in TOOL_ROLES else message["role"]
+        if role not in habits.takes_parts:
+            message["content"] = "".join(part["text"] for part in content)
+
+
+def _adapt_arguments(function: dict[str, Any], habits: Habits, number: int) -> None:
+    arguments = function["arguments"]
+    if isinstance(arguments, habits.arguments):
+        return
+    if isinstance(arguments, dict):
+        function["arguments"] = _as_json(arguments)
+        return
+    what = f"the arguments field of a tool call in message {number}"
+    function["arguments"] = parse_json(arguments.strip() or "{}", what)
+    if not isinstance(function["arguments"], dict):
+        raise BadRecordError(f"{what} is not a JSON object. Make it one")
+
+
+def _as_json(value: Any) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False)
+    except TypeError as error:
+        raise BadRecordError(f"it holds a value that JSON lacks ({error}). Store that as text") from None

@@ -1,0 +1,206 @@
+"""The commands that look into a dataset, check it and publish it."""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tokenmill.cli.options import Json, option
+from tokenmill.errors import TokenmillError, UsageError, printable
+
+if TYPE_CHECKING:
+    from tokenmill.inspection.inspected import Subject
+    from tokenmill.inspection.vocabulary import Vocabulary
+
+_UNSAID = "What the files may not say"
+
+Dataset = Annotated[str, typer.Argument(help="A dataset's folder, URL or one data file.", metavar="DATASET")]
+Split = Annotated[str | None, option(None, "Only this split.", metavar="NAME")]
+Tokenizer = Annotated[str | None, option(_UNSAID, "The tokenizer that the ids belong to.", metavar="NAME")]
+SourceDtype = Annotated[str | None, option(_UNSAID, "uint16, uint32 or int32.", metavar="TYPE")]
+SourceEod = Annotated[
+    str | None,
+    option(_UNSAID, "The separator's id; with --tokenizer, also its text or auto.", metavar="TOKEN"),
+]
+
+
+def _warn(text: str) -> None:
+    print(f"Warning: {printable(text)}", file=sys.stderr)
+
+
+def _vocabulary(subject: "Subject", *, quietly: bool = False) -> "Vocabulary | None":
+    from tokenmill.inspection.vocabulary import NoTokenizer, find_vocabulary
+
+    try:
+        return find_vocabulary(subject)
+    except NoTokenizer as error:
+        if not quietly:
+            _warn(f"Tokens are shown as ids. {error}")
+        return None
+
+
+def info(
+    dataset: Dataset,
+    split: Split = None,
+    as_json: Json = False,
+    tokenizer: Tokenizer = None,
+    source_dtype: SourceDtype = None,
+    source_eod: SourceEod = None,
+) -> None:
+    """Say what a dataset holds."""
+    from tokenmill.cli.viewing import print_info
+    from tokenmill.inspection.info import incomplete_splits, summarize
+    from tokenmill.inspection.inspected import find_subject
+
+    subject = find_subject(dataset, split, tokenizer, source_dtype, source_eod)
+    summary = summarize(subject)
+    if as_json:
+        print(json.dumps(summary, indent=1))
+    else:
+        print_info(summary)
+    if incomplete := incomplete_splits(subject):
+        _warn(f"Files of {', '.join(incomplete)} are missing or have changed. `tokenmill verify` names them.")
+
+
+def show(
+    dataset: Dataset,
+    indices: Annotated[
+        list[int] | None,
+        typer.Argument(
+            help="Rows, or documents where there are no rows. Default: 0.", metavar="[INDEX]...", min=0
+        ),
+    ] = None,
+    split: Annotated[str | None, option(None, "Default: the only one, else train.", metavar="NAME")] = None,
+    ids: Annotated[bool, option(None, "Show each token's id instead of its text.", "--ids")] = False,
+    seq_len: Annotated[
+        int | None, typer.Option(help="Show the rows that a trainer gets at this length.", metavar="T", min=1)
+    ] = None,
+    step: Annotated[
+        int | None,
+        typer.Option(help="Show the batch of this training step, counted from 0.", metavar="N", min=0),
+    ] = None,
+    state: Annotated[
+        str | None, option(None, "For --step: a loader's state, as JSON.", metavar="FILE")
+    ] = None,
+    limit: Annotated[int, typer.Option(help="The most tokens to show of each.", metavar="N", min=1)] = 10_000,
+    tokenizer: Tokenizer = None,
+    source_dtype: SourceDtype = None,
+    source_eod: SourceEod = None,
+) -> None:
+    """Show rows or documents as text, token by token."""
+    from tokenmill.cli.viewing import print_passages
+    from tokenmill.inspection.inspected import find_subject
+    from tokenmill.inspection.show import indexed_passages, step_passages
+
+    if (step is None) != (state is None):
+        raise UsageError("--step and --state go together: the step's number, and a saved loader state.")
+    if state is not None and seq_len is not None:
+        raise UsageError("The loader's state says how the rows were cut. Leave out --seq-len.")
+    subject = find_subject(dataset, split, tokenizer, source_dtype, source_eod)
+    passages = (
+        indexed_passages(subject, indices or [0], seq_len, limit)
+        if state is None or step is None
+        else step_passages(subject, state, step, indices or [], limit)
+    )
+    print_passages(passages, _vocabulary(subject, quietly=ids), as_ids=ids)
+
+
+def _begin(stage: str, size: int) -> Callable[[int], None]:
+    from tokenmill.progress import current
+
+    display = current.get()
+    display.begin(printable(stage), size)
+    return lambda done: display.advance(done, 0)
+
+
+def _verify(subject: "Subject", source: str | None = None) -> list[str]:
+    """Returns what was checked, unless there is a fault."""
+    from tokenmill.cli.progress import showing_progress
+    from tokenmill.inspection.verify import checks
+    from tokenmill.wording import plural
+
+    with showing_progress():
+        try:
+            verdict = checks.verify(subject, _begin)
+            if source is not None and not verdict.faults:
+                from tokenmill.inspection.verify.against_source import check_against_source
+
+                check_against_source(subject, source, verdict, _begin)
+        except KeyboardInterrupt:  # there is nothing to resume, which the display would promise
+            raise typer.Exit(130) from None
+    for warning in verdict.warnings:
+        _warn(warning)
+    if verdict.faults:
+        print(printable("\n".join(verdict.faults)))
+        count = plural(len(verdict.faults), "fault")
+        raise TokenmillError(
+            f"{subject.shown} has {count}. Copy or download any damaged file again, or rebuild it."
+        )
+    return verdict.notes
+
+
+def verify(
+    dataset: Dataset,
+    split: Split = None,
+    against_source: Annotated[
+        str | None,
+        option(None, "Encode a sample of the text in this folder again, and compare.", metavar="DIR"),
+    ] = None,
+    tokenizer: Tokenizer = None,
+    source_dtype: SourceDtype = None,
+    source_eod: SourceEod = None,
+) -> None:
+    """Check that a dataset is intact, and warn of the usual mistakes."""
+    from tokenmill.inspection.inspected import find_subject
+
+    subject = find_subject(dataset, split, tokenizer, source_dtype, source_eod)
+    print(printable("\n".join([*_verify(subject, against_source), f"OK: {subject.shown} has no faults."])))
+
+
+def report(
+    dataset: Dataset,
+    out: Annotated[
+        str, option(None, "The page to write.", "-o", "--out", "--output", metavar="FILE")
+    ] = "report.html",
+    split: Split = None,
+    tokenizer: Tokenizer = None,
+    source_dtype: SourceDtype = None,
+    source_eod: SourceEod = None,
+) -> None:
+    """Write a report on a dataset, as one HTML file."""
+    from tokenmill import storage
+    from tokenmill.inspection.inspected import find_subject
+    from tokenmill.inspection.report import write_report
+
+    subject = find_subject(dataset, split, tokenizer, source_dtype, source_eod)
+    write_report(subject, _vocabulary(subject), out)
+    print(printable(f"Wrote {storage.redact(out)}"))
+
+
+def push(
+    dataset: Annotated[str, typer.Argument(help="A dataset's folder.", metavar="DATASET")],
+    repo_id: Annotated[str, typer.Argument(help="Such as your-name/your-dataset.", metavar="REPO_ID")],
+    public: Annotated[bool, option(None, "Let anyone see it. Default: private.", "--public")] = False,
+    tokenizer: Tokenizer = None,
+    source_dtype: SourceDtype = None,
+    source_eod: SourceEod = None,
+) -> None:
+    """Verify a dataset and upload it to the Hugging Face Hub. Run it again to resume."""
+    from tokenmill.hub import push as pushing
+    from tokenmill.inspection.inspected import find_subject
+
+    subject = find_subject(dataset, None, tokenizer, source_dtype, source_eod)
+    pushing.check_push(subject, dataset, repo_id)
+    verified = pushing.pin_files(subject)
+    _verify(subject)
+    pushed = pushing.push(
+        subject, verified, repo_id, public=public, say=lambda text: print(text, file=sys.stderr)
+    )
+    if pushed.kept_card:
+        _warn("The README on the Hub is not one that tokenmill wrote, so it stays as it is.")
+    for name in pushed.strays:
+        _warn(f"{name} was on the Hub already, and a reader may take it for part of this dataset.")
+    print(printable(f"Pushed to {pushed.url} ({'public' if public else 'private'})"))
+    print(printable(f"Open it as hf://datasets/{pushed.repo_id}"))

@@ -1,0 +1,72 @@
+"""A hash of content that does not depend on how the content was cut into units, shards or bytes.
+
+A sequence hashes to the sum of value[i] * BASE**i modulo 2**64. The hash of two parts joined follows from
+theirs, so workers hash their own part and nothing is read twice. It detects accidents, not forgeries.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from tokenmill.dataset.blocks import Block
+from tokenmill.dataset.columns import Array, Ints
+
+_MODULUS = 1 << 64
+_BASE = 0x9E3779B97F4A7C15  # 5 modulo 8, which gives the longest cycle of powers
+_ROW = 2048
+_POWERS = np.power(np.uint64(_BASE), np.arange(_ROW, dtype=np.uint64))
+
+
+@dataclass(frozen=True)
+class Digest:
+    length: int = 0
+    tokens: int = 0
+    untrained: int = 0  # so that a mask that trains everything equals no mask
+    ends: int = 0
+    row_ends: int = 0
+
+    def __add__(self, later: "Digest") -> "Digest":
+        shift = pow(_BASE, self.length, _MODULUS)
+        return Digest(
+            self.length + later.length,
+            (self.tokens + shift * later.tokens) % _MODULUS,
+            (self.untrained + shift * later.untrained) % _MODULUS,
+            (self.ends + shift * later.ends) % _MODULUS,
+            (self.row_ends + shift * later.row_ends) % _MODULUS,
+        )
+
+
+def _powers(exponents: Ints) -> Array:
+    return np.power(np.uint64(_BASE), exponents.astype(np.uint64))
+
+
+def _hash_values(values: Array) -> int:
+    whole = len(values) - len(values) % _ROW
+    rows = np.einsum("ij,j->i", values[:whole].reshape(-1, _ROW), _POWERS, dtype=np.uint64, casting="unsafe")
+    rest = values[whole:].astype(np.uint64) @ _POWERS[: len(values) - whole]
+    return int(np.append(rows, rest) @ _powers(np.arange(len(rows) + 1) * _ROW))
+
+
+def _hash_positions(positions: Ints | None) -> int:
+    return 0 if positions is None else int(_powers(positions).sum())
+
+
+def digest(block: Block) -> Digest:
+    return Digest(
+        len(block.tokens),
+        _hash_values(block.tokens),
+        0 if block.mask is None else _hash_values(block.mask ^ 1),
+        _hash_positions(block.ends),
+        _hash_positions(block.row_ends),
+    )
+
+
+def hash_json(value: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def split_fingerprint(content: Digest, row_len: int | None, seq_len: int | None) -> str:
+    return hash_json(vars(content) | {"row_len": row_len, "seq_len": seq_len})

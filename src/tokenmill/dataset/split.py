@@ -1,0 +1,103 @@
+"""What every format is read into, and written from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tokenmill.dataset.boundaries import Separator
+from tokenmill.dataset.columns import Column, FileColumn
+from tokenmill.dataset.manifest import Manifest, TokenizerInfo
+from tokenmill.storage import File, PinnedFile
+
+END = np.dtype("<i8")
+MASK = np.dtype("u1")
+# Where a document came from. `source` is an index into the manifest's inputs.
+ORIGIN = np.dtype([("line", "<u8"), ("source", "<u4"), ("flags", "<u4")])
+CONVERSATION = 1  # a flag: packing never cuts this document
+UNKNOWN_SOURCE = 0xFFFFFFFF
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """One stream of tokens, and whatever else is known about it. Positions never count padding."""
+
+    tokens: Column
+    mask: Column | None = None  # uint8 for each token, 1 = train. None: all are trained
+    ends: Column | None = None  # each document's exclusive end. None: the files keep no bounds
+    origins: Column | None = None  # an ORIGIN for each of `ends`
+    row_len: int | None = None  # the stored width. None: the stream is not cut into rows
+    seq_len: int | None = None  # the trainer's length for those rows: `row_len` or one less
+    row_ends: Column | None = None  # for rows of unequal fill (best-fit). None: one every `row_len`
+    separator_first: bool = False  # the separator opens each document, as in llm.c
+
+    @property
+    def row_count(self) -> int | None:
+        """Without `row_ends` only the last row can be short."""
+        if self.row_ends is not None:
+            return len(self.row_ends)
+        return None if self.row_len is None else -(-len(self.tokens) // self.row_len)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hints:
+    """What the user says about files that do not say it themselves."""
+
+    dtype: str | None = None
+    eod: int | None = None
+    bos: int | None = None
+    row_len: int | None = None
+    # The names of these in messages: `dtype=` in Python, `--source-dtype` on the command line.
+    spelling: dict[str, str] = field(default_factory=lambda: {"dtype": "dtype=", "eod": "eod="})
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenedSplit:
+    """A split of a dataset on disk, with the facts needed to use it."""
+
+    name: str
+    format: str
+    data: Split
+    fingerprint: str
+    manifest: Manifest | None  # None for a foreign dataset, whose fingerprint is sampled
+    eod: int | None
+    bos: int | None  # the id before each document, where that is known
+    files: tuple[PinnedFile, ...]  # the versions that `data` reads
+
+    @property
+    def separator(self) -> Separator | None:
+        if self.eod is None:
+            return None
+        return Separator(self.eod, self.data.separator_first, is_also_bos=self.bos == self.eod)
+
+    @property
+    def tokenizer(self) -> TokenizerInfo | None:
+        return self.manifest.tokenizer if self.manifest else None
+
+    @property
+    def pad(self) -> int:
+        """The id that fills a short row."""
+        return padding_id(self.tokenizer, self.eod)
+
+
+def padding_id(tokenizer: TokenizerInfo | None, eod: int | None) -> int:
+    if tokenizer is not None and tokenizer.pad is not None:
+        return tokenizer.pad
+    return eod or 0
+
+
+TOKENS, DOCS, MASKS = ".tokens", ".docs", ".mask"
+DOCUMENT_BYTES = END.itemsize + ORIGIN.itemsize
+
+
+def open_shard(
+    file: Callable[[str], File], dtype: np.dtype[Any], tokens: int, documents: int, has_mask: bool
+) -> Split:
+    """`file` gives the shard's file of a suffix."""
+    return Split(
+        tokens=FileColumn(file(TOKENS), dtype, tokens),
+        mask=FileColumn(file(MASKS), MASK, tokens) if has_mask else None,
+        ends=FileColumn(file(DOCS), END, documents),
+        origins=FileColumn(file(DOCS), ORIGIN, documents, documents * END.itemsize),
+    )

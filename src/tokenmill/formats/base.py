@@ -1,0 +1,142 @@
+"""What a format module provides, and what it is given."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.dataset.blocks import Block, Cut, padded_rows, row_lengths, span_range
+from tokenmill.dataset.columns import Array
+from tokenmill.dataset.split import Hints, Split
+from tokenmill.storage.writer import Sink
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """A split to be written."""
+
+    name: str
+    data: Split
+    dtype: np.dtype[Any]
+    pad: int
+    compression: str | None
+    tokenizer_name: str | None
+    is_only_split: bool
+    is_best_fit: bool  # padded splits that were combined have unequal rows too
+
+    def stored_position(self, position: int) -> int:
+        """A position between rows, counted with the padding."""
+        data = self.data
+        if data.row_len is None:
+            return position
+        if data.row_ends is None:
+            return -(-position // data.row_len) * data.row_len
+        return span_range(data.row_ends, 0, position)[1] * data.row_len
+
+    def stored(self, block: Block) -> Array:
+        """The block's ids as the files hold them: a matrix of padded rows, if there are rows."""
+        tokens, width = block.tokens, self.data.row_len
+        # Ids are never negative, so a change of sign alone needs no copy.
+        same_width = tokens.dtype.itemsize == self.dtype.itemsize
+        tokens = tokens.view(self.dtype) if same_width else tokens.astype(self.dtype)
+        return tokens if width is None else padded_rows(tokens, row_lengths(block, width), width, self.pad)
+
+    def stored_mask(self, block: Block) -> Array:
+        """The mask that goes with `stored`. Padding is not trained."""
+        mask = np.ones(len(block.tokens), np.uint8) if block.mask is None else block.mask
+        width = self.data.row_len
+        return mask if width is None else padded_rows(mask, row_lengths(block, width), width, 0)
+
+
+@dataclass(frozen=True)
+class Shard:
+    number: int
+    count: int
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """A unit of export: a whole shard, or a range of one where the format allows."""
+
+    target: Target
+    shard: Shard
+    start: int
+
+    @property
+    def offset(self) -> int:
+        """How many stored tokens of the shard come before this part."""
+        return self.target.stored_position(self.start) - self.target.stored_position(self.shard.start)
+
+    @property
+    def shard_tokens(self) -> int:
+        return self.target.stored_position(self.shard.stop) - self.target.stored_position(self.shard.start)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitFiles:
+    """The files of a split to be read. For our own datasets the hints come from the manifest."""
+
+    folder: str
+    pinned: Mapping[str, storage.PinnedFile]  # by relative name, in order
+    hints: Hints
+    token_counts: Mapping[str, int] = field(default_factory=dict)
+
+    @functools.cached_property
+    def sizes(self) -> dict[str, int]:
+        return {name: file.info.size for name, file in self.pinned.items()}
+
+    def path(self, name: str) -> str:
+        return storage.join(self.folder, name)
+
+    def shown(self, name: str) -> str:
+        return storage.redact(self.path(name))
+
+    def named(self, suffix: str) -> list[str]:
+        return [name for name in self.sizes if name.endswith(suffix)]
+
+
+def _no_index(target: Target, shards: Sequence[Shard], sink: Sink) -> None:
+    """Most formats need no files beyond their shards."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    name: str
+    dtypes: tuple[str, ...]
+    default_dtypes: tuple[str, ...]  # the first that holds the highest id is taken
+    rows: Literal["required", "optional", "never"]
+    extra_token: bool = False  # a row is T + 1 wide, since the trainer shifts within it
+    allows_best_fit: bool = True
+    holds_mask: bool = False
+    trainer_reads_mask: bool = False
+    holds_bounds: bool = False  # when it is not cut into rows
+    pads_rows: bool = True
+    separator_first: bool = False
+    compressions: tuple[str, ...] = ()
+    shard_tokens: int | None = None  # the default. None: one shard a split
+    merges_short_shard: bool = False
+    writes_ranges: bool = False  # parts of a shard can be written side by side
+    # Refuses, or warns of, a dtype for a vocabulary of the given size.
+    check_dtype: Callable[[str, int], str | None] = lambda dtype, vocab_size: None
+
+    shard_names: Callable[[Target, Shard], list[str]]
+    write: Callable[[Part, Iterable[Block], Sink], None]
+    index_names: Callable[[Target, Sequence[Shard]], list[str]] = lambda target, shards: []
+    write_index: Callable[[Target, Sequence[Shard], Sink], None] = _no_index
+
+    # From a folder and the sizes of the files in it: the files of each split, if they are of this format.
+    recognise: Callable[[str, Mapping[str, int]], dict[str, list[str]]]
+    read: Callable[[SplitFiles], Split]
+    # For `verify`: raises at a fault in an index that only the format's own reader goes by.
+    check_index: Callable[[SplitFiles], None] = lambda files: None
+
+    def cut(self, data: Split) -> Cut:
+        return "rows" if data.row_len else "documents" if self.holds_bounds else "anywhere"
+
+    def cut_within_shard(self, data: Split) -> Cut:
+        return "anywhere" if self.writes_ranges and not data.row_len else self.cut(data)

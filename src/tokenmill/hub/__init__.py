@@ -1,0 +1,1 @@
+"""Publishing a dataset: its card, and `push`."""

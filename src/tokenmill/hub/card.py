@@ -1,0 +1,196 @@
+"""The dataset card, `README.md`, made from the manifest alone."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tokenmill.dataset.manifest import MANIFEST, Manifest
+from tokenmill.errors import printable
+from tokenmill.hub import card_code, card_layouts
+from tokenmill.hub.card_command import is_abbreviated, rebuild_command
+from tokenmill.hub.card_metadata import front_matter, source_datasets
+from tokenmill.wording import byte_size, checks_made, counted, plural, rule_name
+
+# `push` puts the repository's name in its place.
+REPOSITORY = "YOUR_NAME/YOUR_DATASET"
+_LISTED_FILES = 12
+
+
+def render_card(manifest: Manifest) -> str:
+    sections = {
+        "Splits": _splits(manifest),
+        "Files": _files(manifest),
+        "Special tokens": _special_tokens(manifest),
+        "Use": _use(manifest),
+        "How it was made": _provenance(manifest),
+        "Licence": _licence(manifest),
+        "Citation": [_fenced("bibtex", _citation(manifest))],
+    }
+    paragraphs = [front_matter(manifest), f"# {REPOSITORY}", *_overview(manifest)]
+    for title, section in sections.items():
+        paragraphs += [f"## {title}", *section] if section else []
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(value: Any) -> str:
+    """Any text as a code span, in which Markdown and HTML mean nothing."""
+    text = printable(str(value)).replace("\n", "\\n")
+    ticks, space = _ticks(text, 1), " " * ("`" in text)
+    return f"{ticks}{space}{text}{space}{ticks}"
+
+
+def _plain(text: str) -> str:
+    """Any text as prose."""
+    return re.sub(r"[][\\`*_<>&~$]", r"\\\g<0>", printable(text).replace("\n", " "))
+
+
+def _fenced(language: str, text: str) -> str:
+    fence = _ticks(text, 3)
+    return f"{fence}{language}\n{printable(text.strip())}\n{fence}"
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str | int | None]]) -> str:
+    """Columns of numbers are set to the right."""
+    rows = list(rows)
+    rule = ["---" if any(isinstance(row[at], str) for row in rows) else "---:" for at in range(len(head))]
+    cells = [
+        [cell.replace("|", "\\|") if isinstance(cell, str) else counted(cell) for cell in row] for row in rows
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *cells])
+
+
+def _overview(manifest: Manifest) -> list[str]:
+    tokens = sum(split.tokens for split in manifest.splits.values() if not split.derived)
+    tokenizer, sources = manifest.tokenizer, source_datasets(manifest)
+    origin = f" from {', '.join(map(_code, sources))}" if sources else ""
+    facts = {
+        "Format": f"{manifest.format}, read by {card_layouts.READERS[manifest.format]}",
+        "Tokenizer": tokenizer and f"{_code(tokenizer.name)}, {tokenizer.vocab_size:,} ids",
+        "Token type": f"little-endian {manifest.dtype}",
+        "Rows": manifest.row_len
+        and f"{manifest.row_len:,} tokens, for a sequence length of {counted(manifest.seq_len)}",
+        "Loss mask": any(split.has_mask for split in manifest.splits.values()) and "yes",
+        "Size": byte_size(sum(file.size for file in manifest.files)),
+        "Fingerprint": _code(manifest.fingerprint),
+    }
+    return [
+        f"{tokens:,} tokens{origin}, ready for training a language model with no further tokenizing.",
+        _table(["", ""], [(name, fact) for name, fact in facts.items() if fact]),
+    ]
+
+
+def _splits(manifest: Manifest) -> list[str]:
+    head = ["Split", "Documents", "Tokens", "Rows", "Padding"][: 5 if manifest.row_len else 3]
+    rows = [
+        [_code(name), split.documents, split.tokens, split.rows, split.padding][: len(head)]
+        for name, split in manifest.splits.items()
+    ]
+    paragraphs = [_table(head, rows), "Tokens include separators and leave out padding."]
+    dropped: list[tuple[str, str, int | None, int]] = []
+    for name, split in manifest.splits.items():
+        if split.derived:
+            paragraphs.append(
+                f"{_code(name)} is a copy of the other splits, in order. Do not validate on it."
+            )
+            continue
+        documents = split.document_accounts.dropped if split.document_accounts else {}
+        tokens = split.token_accounts.dropped
+        dropped += [
+            (_code(name), rule_name(rule), documents.get(rule, 0), tokens.get(rule, 0))
+            for rule in documents | tokens
+            if documents.get(rule) or tokens.get(rule)
+        ]
+    if dropped:
+        paragraphs += ["Left out of the above:", _table(["Split", "Reason", "Documents", "Tokens"], dropped)]
+    return paragraphs
+
+
+def _files(manifest: Manifest) -> list[str]:
+    files = manifest.files
+    if len(files) <= _LISTED_FILES:
+        listing = _table(["File", "Bytes"], [(_code(file.path), file.size) for file in files])
+    else:
+        groups: dict[str, list[int]] = {}
+        for file in files:
+            folder, name = posixpath.split(file.path)
+            groups.setdefault(posixpath.join(folder, re.sub(r"\d{5,}", "*", name)), []).append(file.size)
+        listing = _table(
+            ["Files", "Count", "Bytes"],
+            [(_code(name), len(sizes), sum(sizes)) for name, sizes in groups.items()],
+        )
+    return [
+        listing,
+        *card_layouts.describe(manifest),
+        f"`{MANIFEST}` holds the counts, the options and each file's checksum. "
+        "`tokenmill verify FOLDER` checks a download against it.",
+    ]
+
+
+def _special_tokens(manifest: Manifest) -> list[str]:
+    tokenizer = manifest.tokenizer
+    names = {id: text for text, id in tokenizer.special_tokens.items()} if tokenizer else {}
+    side = "before" if manifest.format == "llmc" else "after"
+    roles = [(manifest.eod, f"the separator, {side} each document"), (manifest.bos, "opens each document")]
+    if tokenizer:
+        roles += [(tokenizer.bos, "BOS"), (tokenizer.eos, "EOS"), (tokenizer.pad, "padding")]
+        roles += [(id, "ends a chat turn") for id in tokenizer.end_of_turn]
+    ids = dict.fromkeys([id for id, _ in roles if id is not None] + sorted(names))
+    rows = [
+        (_code(names[id]) if id in names else "", str(id), "; ".join(role for at, role in roles if at == id))
+        for id in ids
+    ]
+    return [_table(["Token", "Id", "Role"], rows)] if rows else []
+
+
+def _use(manifest: Manifest) -> list[str]:
+    paragraphs = [
+        "Download it, or set `path` to a folder that holds it:",
+        _fenced("python", card_code.download(REPOSITORY)),
+    ]
+    split = card_code.example_split(manifest)
+    if split is None:
+        return paragraphs
+    paragraphs += [
+        f"Read it with {card_code.LIBRARIES[manifest.format]}:",
+        _fenced("python", card_code.own_reader(manifest, split)),
+        "Or with tokenmill, which shuffles, splits the batches between ranks and resumes:",
+        _fenced("python", card_code.with_tokenmill(manifest, split)),
+    ]
+    if manifest.tokenizer:
+        paragraphs += ["Decode a sample:", _fenced("python", card_code.decode(manifest))]
+    return paragraphs
+
+
+def _provenance(manifest: Manifest) -> list[str]:
+    made = f"Made by tokenmill {manifest.versions.get('tokenmill', '')}".strip()
+    if manifest.command == "build":
+        made += f" from {plural(len(manifest.inputs), 'input')}"
+        made += f", which `{MANIFEST}` lists in order. In the folder that holds them, this builds it again:"
+    else:
+        made += " from another token dataset:"
+    paragraphs = [made, _fenced("sh", rebuild_command(manifest))]
+    if is_abbreviated(manifest):
+        paragraphs.append(
+            "A pattern stands for many files there. It must match the listed ones, in their order."
+        )
+    return [*paragraphs, _plain(checks)] if (checks := checks_made(manifest.tokenization)) else paragraphs
+
+
+def _licence(manifest: Manifest) -> list[str]:
+    stated = manifest.options.get("license")
+    terms = f"{_code(stated)}." if stated else "No licence has been stated."
+    return [f"{terms} The tokens can be decoded to the source text, so that text's terms apply to them too."]
+
+
+def _citation(manifest: Manifest) -> str:
+    return f"""
+@misc{{dataset_{manifest.fingerprint[:8]},
+  title = {{{REPOSITORY}}},
+  url = {{https://huggingface.co/datasets/{REPOSITORY}}},
+  note = {{Tokenized with tokenmill, fingerprint {manifest.fingerprint}}}
+}}"""

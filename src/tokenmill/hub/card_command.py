@@ -1,0 +1,71 @@
+"""The command that makes a dataset again."""
+
+import glob
+import os.path
+import shlex
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from tokenmill.dataset.manifest import Manifest
+
+_LISTED_INPUTS = 8
+_LINE_WIDTH = 96
+
+
+def _common_start(texts: Sequence[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071 - part of a name is what is wanted
+
+
+def _pattern(names: Sequence[str]) -> str:
+    """A glob for many files, from how their names begin and end."""
+    start = _common_start(names)
+    rests = [name.removeprefix(start) for name in names]
+    if any("/" in rest for rest in rests):
+        start, rests = start[: start.rfind("/") + 1], [os.path.basename(name) for name in names]
+        middle = "**/*"
+    else:
+        middle = "*"
+    end = _common_start([rest[::-1] for rest in rests])[::-1]
+    return glob.escape(start) + middle + glob.escape(end)
+
+
+def _runs(manifest: Manifest) -> Iterator[tuple[str, list[str]]]:
+    """The names of neighbouring inputs of one split."""
+    for split, sources in groupby(manifest.inputs, lambda source: source.split):
+        yield split, [source.name for source in sources]
+
+
+def is_abbreviated(manifest: Manifest) -> bool:
+    return manifest.command == "build" and any(len(names) > _LISTED_INPUTS for _, names in _runs(manifest))
+
+
+def _inputs(manifest: Manifest) -> Iterator[str]:
+    named = any(source.split != "train" or "=" in source.name for source in manifest.inputs)
+    for split, names in _runs(manifest):
+        for name in names if len(names) <= _LISTED_INPUTS else [_pattern(names)]:
+            yield f"{split}={name}" if named else name
+
+
+def _flags(keyword: str, value: Any) -> Iterator[str]:
+    flag = "--" + keyword.replace("_", "-")
+    if isinstance(value, dict):
+        value = ",".join(f"{key}={item}" for key, item in value.items())
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if item is True:
+            yield flag
+        elif item is not None and item is not False:
+            yield f"{flag}{'=' if str(item).startswith('-') else ' '}{shlex.quote(str(item))}"
+
+
+def rebuild_command(manifest: Manifest) -> str:
+    options = dict(manifest.options)
+    names = options.pop("datasets", ["DATASET"]) if manifest.command == "convert" else _inputs(manifest)
+    words = [shlex.quote(f"./{name}" if name.startswith("-") and name != "-" else name) for name in names]
+    words += ["-o OUT", *(flag for keyword, value in options.items() for flag in _flags(keyword, value))]
+    lines = [f"tokenmill {manifest.command}"]
+    for word in words:
+        if len(lines[-1]) + len(word) > _LINE_WIDTH:
+            lines.append("   ")
+        lines[-1] += f" {word}"
+    return " \\\n".join(lines)

@@ -1,0 +1,84 @@
+"""`info`: what a dataset holds, from its manifest or from sizes and headers."""
+
+import dataclasses
+from typing import Any
+
+from tokenmill import storage
+from tokenmill.dataset.fingerprint import hash_json
+from tokenmill.inspection.inspected import Subject
+
+
+def summarize(subject: Subject) -> dict[str, Any]:
+    """JSON. A dataset of ours adds the rest of its manifest, but for the lists of inputs and files."""
+    manifest, tokenizer = subject.manifest, subject.tokenizer_info
+    if manifest is None:
+        summary = _foreign(subject)
+    else:
+        summary = {key: manifest[key] for key in manifest if key not in ("inputs", "files", "card_xxh3")}
+    summary["splits"] = {
+        name: summary["splits"][name] | {"files": len(sizes), "bytes": sum(sizes.values())}
+        for name, sizes in subject.stored.files.items()
+    }
+    if tokenizer:
+        texts = {id: text for text, id in tokenizer.special_tokens.items()}
+        summary["tokenizer"] = dataclasses.asdict(tokenizer)
+        summary["eod_text"] = summary["eod_text"] or texts.get(summary["eod"])
+    return summary | {"has_manifest": manifest is not None}
+
+
+def _foreign(subject: Subject) -> dict[str, Any]:
+    splits = list(subject.open_all())
+    first = splits[0]
+    return {
+        "format": subject.stored.format,
+        "fingerprint": "sampled-" + hash_json({split.name: split.fingerprint for split in splits}),
+        "dtype": first.data.tokens.dtype.name,
+        "seq_len": first.data.seq_len,
+        "row_len": first.data.row_len,
+        "pack": None,
+        "eod": first.eod,
+        "eod_text": None,
+        "bos": None,
+        "tokenizer": None,
+        "splits": {
+            split.name: {
+                "documents": None if split.data.ends is None else len(split.data.ends),
+                "tokens": len(split.data.tokens),
+                "rows": split.data.row_count,
+                "has_mask": split.data.mask is not None,
+                "fingerprint": split.fingerprint,
+                "derived": subject.is_derived(split.name),
+            }
+            for split in splits
+        },
+    }
+
+
+def incomplete_splits(subject: Subject) -> list[str]:
+    """Those with a file that is missing or has another size than the manifest says."""
+    if subject.manifest is None:
+        return []
+    names = [name for sizes in subject.stored.files.values() for name in sizes]
+    present = {name: info.size for name, info in storage.infos(subject.stored.folder, names).items()}
+    return [name for name, sizes in subject.stored.files.items() if not sizes.items() <= present.items()]
+
+
+def headline_facts(summary: dict[str, Any]) -> dict[str, str]:
+    """What the terminal and the report say first."""
+    tokenizer, eod, is_ours = summary["tokenizer"], summary["eod"], summary["has_manifest"]
+    facts = {
+        "Format": summary["format"] + ("" if is_ours else " (no manifest)"),
+        "Tokenizer": f"{tokenizer['name']}, {tokenizer['vocab_size']:,} ids" if tokenizer else "unknown",
+        "Separator": ("none" if is_ours else "unknown")
+        if eod is None
+        else f"{summary['eod_text'] or ''} (id {eod})".strip(),
+        "Token type": summary["dtype"],
+    }
+    if summary["bos"] is not None:
+        facts["BOS"] = f"id {summary['bos']}, before each document"
+    if summary["row_len"]:
+        packing = f", {summary['pack']}" if summary["pack"] else ""
+        facts["Rows"] = f"{summary['row_len']:,} tokens (sequence length {summary['seq_len']:,}){packing}"
+    if masked := [name for name, split in summary["splits"].items() if split["has_mask"]]:
+        facts["Loss mask"] = ", ".join(masked)
+    return facts | {"Fingerprint": summary["fingerprint"]}

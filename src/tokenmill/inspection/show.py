@@ -1,0 +1,138 @@
+"""`show`: finding the row or document that an index names."""
+
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice, pairwise
+from typing import Any
+
+from tokenmill import storage
+from tokenmill.dataset.boundaries import Separator, document_ends
+from tokenmill.dataset.columns import Column, read_bounds
+from tokenmill.dataset.split import OpenedSplit, Split
+from tokenmill.dataset.views import ClippedEnds, Progression
+from tokenmill.errors import TokenmillError
+from tokenmill.formats import choose_split
+from tokenmill.inspection.inspected import Subject
+from tokenmill.inspection.passages import Passage, read_passage
+from tokenmill.loading.open import cut_rows
+from tokenmill.loading.rows import Geometry
+from tokenmill.loading.state import rows_seen
+
+# What an index counts where a stream has no rows and its documents cannot be told apart.
+STRETCH_TOKENS = 256
+
+
+def units(data: Split) -> tuple[str, Column]:
+    """What a split's files cut it into, and the end of each."""
+    if data.row_ends is not None:
+        return "row", data.row_ends
+    if data.row_len is None and data.ends is not None:
+        return "document", data.ends
+    width = data.row_len or STRETCH_TOKENS
+    ends = ClippedEnds(Progression(width, width, -(-len(data.tokens) // width)), len(data.tokens))
+    return "row" if data.row_len else "stretch", ends
+
+
+def _separated(data: Split, separator: Separator) -> Iterator[tuple[int, int]]:
+    """Each document's start and end, by reading the stream from its start."""
+    return pairwise(
+        chain([0], (end for ends in document_ends(separator, data.tokens) for end in ends.tolist()))
+    )
+
+
+def in_rows(
+    split: OpenedSplit,
+    seq_len: int,
+    row_len: int | None = None,
+    pack: str | None = None,
+    overlong: str = "drop",
+) -> OpenedSplit:
+    """Cut as `tokenmill.open` cuts it."""
+    with warnings.catch_warnings(action="ignore"):  # they advise on calling `open`
+        rows = cut_rows(split, seq_len, row_len, pack, overlong)
+    assert rows is not None
+    return replace(split, data=rows.data)
+
+
+def indexed_passages(
+    subject: Subject, indices: Sequence[int], seq_len: int | None, limit: int
+) -> list[Passage]:
+    split = subject.open(choose_split(subject.stored, None))
+    split = split if seq_len is None else in_rows(split, seq_len)
+    return [passage_at(split, index, limit) for index in indices]
+
+
+def passage_at(split: OpenedSplit, index: int, limit: int) -> Passage:
+    unit, ends = units(split.data)
+    if unit == "stretch" and split.separator is not None:
+        unit, span = "document", next(islice(_separated(split.data, split.separator), index, None), None)
+        if span is None:
+            count = sum(1 for _ in _separated(split.data, split.separator))
+            raise _no_such(split, unit, index, count)
+        start, stop = span
+    elif index < len(ends):
+        start, stop = read_bounds(ends, index, index + 1).tolist()
+    else:
+        raise _no_such(split, unit, index, len(ends))
+    return read_passage(split, f"{split.name} {unit} {index}", start, stop, limit)
+
+
+def _no_such(split: OpenedSplit, unit: str, index: int, count: int) -> TokenmillError:
+    return TokenmillError(
+        f"The split {split.name!r} has no {unit} {index}: it has {count:,}, counted from 0."
+    )
+
+
+def _read_state(file: str) -> Any:
+    try:
+        return json.loads(storage.read_bytes(storage.resolve(file)))
+    except (ValueError, RecursionError):
+        raise TokenmillError(
+            f"{storage.redact(file)} is not JSON. Save the state with json.dump(loader.state_dict(), file)."
+        ) from None
+
+
+def _as_trained(subject: Subject, geometry: Geometry) -> OpenedSplit | None:
+    """The split that a source was, cut as it was cut. None if it is not in this dataset."""
+    manifest = subject.manifest
+    for name, files in subject.stored.files.items():
+        if files and (manifest is None or manifest.splits[name].fingerprint == geometry.fingerprint):
+            split = subject.open(name)
+            if split.fingerprint == geometry.fingerprint:
+                return in_rows(
+                    split, geometry.seq_len, geometry.row_len, geometry.pack, geometry.overlong or "drop"
+                )
+    return None
+
+
+def step_passages(
+    subject: Subject, state_file: str, step: int, places: Sequence[int], limit: int
+) -> list[Passage | str]:
+    """The global batch, or those `places` in it. A row that cannot be shown gets a line that says why."""
+    seen = rows_seen(_read_state(state_file), step)
+    splits = [_as_trained(subject, source.geometry) for source in seen.sources]
+    if not any(splits):
+        raise TokenmillError(
+            f"The run of {storage.redact(state_file)} did not train on {subject.shown}: the fingerprints "
+            "differ. Give the dataset that it used, and for foreign files the same --source-dtype."
+        )
+    batch = [(rank, row) for rank, rows in enumerate(seen.ranks) for row in rows]
+    if max(places, default=0) >= len(batch):
+        raise TokenmillError(f"Step {step} has no row {max(places)}: it has {len(batch)}, counted from 0.")
+    found: list[Passage | str] = []
+    for place in places or range(len(batch)):
+        rank, taken = batch[place]
+        title = f"step {step}, rank {rank}, batch row {place}"
+        if taken is None:
+            found.append(f"{title}: a filler, not trained")
+            continue
+        (source, row), name = taken, seen.sources[taken[0]].name
+        title += "" if name is None else f", source {name}"
+        if split := splits[source]:
+            passage = passage_at(split, row, limit)
+            found.append(replace(passage, title=f"{title}, {passage.title}"))
+        else:
+            found.append(f"{title}, row {row}: in another dataset, which `show` can be given too")
+    return found

@@ -1,0 +1,201 @@
+"""`verify --against-source`: the reference's ids for a sample of the source must be in the dataset."""
+
+import dataclasses
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tokenmill import chat, sources, storage
+from tokenmill.chat.renderers import BUILT_IN
+from tokenmill.dataset.columns import Array
+from tokenmill.dataset.manifest import Manifest
+from tokenmill.dataset.split import OpenedSplit
+from tokenmill.errors import TokenmillError
+from tokenmill.formats import FORMATS
+from tokenmill.inspection.inspected import Subject
+from tokenmill.inspection.verify.checks import Progress, Verdict, begin_reading
+from tokenmill.inspection.verify.search import Wanted, is_cut_by_end, not_found
+from tokenmill.inspection.vocabulary import find_tokenizer
+from tokenmill.tokenizer import Tokenizer, open_encoder
+
+T = TypeVar("T")
+
+_DOCUMENTS, _FILES = 1024, 16
+_DOCUMENTS_OF_A_FILE, _PLACES_IN_A_FILE = 256, 4
+_UNIT_BYTES = 1 << 20
+_NAMED = 5
+# A document that one of these rules dropped is never sampled, or is in the dataset all the same.
+_HARMLESS_RULES = ("empty", "rejected", "nothing_to_train", "overlong", "duplicate")
+
+
+@dataclass(frozen=True)
+class _File:
+    name: str
+    path: str
+    taken: int | None = None  # where a budget ended the reading: how many documents it gave
+
+
+@dataclass(frozen=True)
+class _Build:
+    """How the source became the dataset. Only a build's own manifest says; else the defaults are assumed."""
+
+    folder: str
+    tokenizer: Tokenizer
+    manifest: Manifest | None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.manifest.options if self.manifest else {}
+
+    @property
+    def reading(self) -> sources.ReadOptions:
+        names = self.options.keys() & {field.name for field in dataclasses.fields(sources.ReadOptions)}
+        given = {name: self.options[name] for name in names}
+        return sources.ReadOptions(**given, prefer_chat="chat_template" in self.options)
+
+    def chat_template(self) -> str | None:
+        """The manifest has only the name of a template file, which is looked for beside the source."""
+        name = self.options.get("chat_template")
+        if name is None or name in (*BUILT_IN, *self.tokenizer.chat_templates):
+            return name
+        path = storage.join(self.folder, posixpath.basename(name))
+        if not storage.exists(path):
+            raise TokenmillError(
+                f"The chat template {name} is needed too. Put it in {storage.redact(self.folder)}."
+            )
+        return path
+
+
+def check_against_source(subject: Subject, folder: str, verdict: Verdict, progress: Progress) -> None:
+    build = _Build(storage.resolve(folder), find_tokenizer(subject), subject.manifest)
+    files = _spread(_source_files(subject, build), _FILES)
+    wanted = [
+        item
+        for file in files
+        for item in _sample(file, min(_DOCUMENTS // len(files), _DOCUMENTS_OF_A_FILE), build)
+    ]
+    if not wanted:
+        raise TokenmillError(f"{storage.redact(folder)} holds no document to compare the dataset with.")
+    splits = list(subject.open_all())
+    splits = [split for split in splits if not subject.is_derived(split.name)] or splits
+    missing = wanted
+    for split in splits:
+        if missing:
+            missing = not_found(split.data, missing, begin_reading(progress, "Searching", split))
+    found = len(wanted) - len(missing)
+    verdict.notes.append(f"Encoded {len(wanted):,} source documents with the reference, and found {found:,}.")
+    if not missing:
+        return
+    places = ", ".join(item.place for item in missing[:_NAMED]) + (" and more" if missing[_NAMED:] else "")
+    problem, lost = (
+        f"The reference's ids are not in the dataset for {places}.",
+        _lost(subject, splits, missing),
+    )
+    if not found or (lost is not None and len(missing) > lost):
+        verdict.faults.append(f"{problem} The source has changed, or it was tokenized wrongly.")
+    elif len(missing) == lost:
+        verdict.notes.append(f"The build dropped or cut as many as are missing: {places}.")
+    else:
+        verdict.warnings.append(f"{problem} That is as it should be only if they were dropped or cut.")
+
+
+def _lost(subject: Subject, splits: Sequence[OpenedSplit], missing: Sequence[Wanted]) -> int | None:
+    """How many documents the build dropped or cut off. None where no accounts tell."""
+    manifest = subject.manifest
+    if manifest is None or manifest.command != "build":
+        return None
+    is_partial = "max_tokens" in manifest.options or len(subject.stored.files) < len(manifest.splits)
+    if "split_ratios" in manifest.options and is_partial:
+        return None
+    count = 0
+    for name in subject.stored.files:
+        if accounts := manifest.splits[name].document_accounts:
+            count += sum(lost for rule, lost in accounts.dropped.items() if rule not in _HARMLESS_RULES)
+    for split in splits:
+        if "remainder" in manifest.splits[split.name].token_accounts.dropped:
+            count += any(is_cut_by_end(split.data, item) for item in missing)
+    return count
+
+
+def _spread(items: Sequence[T], count: int) -> list[T]:
+    """Evenly spaced, from the first to the last."""
+    places = np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(np.int64)
+    return [items[at] for at in places]
+
+
+def _source_files(subject: Subject, build: _Build) -> list[_File]:
+    manifest, folder, found = build.manifest, build.folder, storage.info(build.folder)
+    if (
+        manifest is None
+        or not (found and found.is_folder)
+        or all(item.stamp is None for item in manifest.inputs)
+    ):
+        inputs = sources.find_inputs([folder], build.reading, exclude=[subject.stored.folder])
+        return [_File(source.name, source.path) for source in inputs.sources if source.path]
+    has_budget, is_dealt = "max_tokens" in manifest.options, "split_ratios" in manifest.options
+    any_split = is_dealt or manifest.command != "build" or all(map(subject.is_derived, subject.stored.files))
+    return [
+        _File(item.name, storage.join(folder, item.name), item.documents if has_budget else None)
+        for item in manifest.inputs
+        if item.stamp is not None and item.tokens and (any_split or item.split in subject.stored.files)
+    ]
+
+
+def _sample(file: _File, count: int, build: _Build) -> Iterator[Wanted]:
+    reading = build.reading
+    if ".." in file.name.split("/") or not storage.exists(file.path):
+        raise TokenmillError(
+            f"{storage.redact(file.path)} is missing. Give --against-source the folder of {file.name}."
+        )
+    tasks = list(sources.cut(sources.find_inputs({"train": [file.path]}, reading), reading, _UNIT_BYTES))
+    chosen = _spread(tasks, _PLACES_IN_A_FILE if file.taken is None else 1)
+    for task in chosen:
+        batches = (batch for unit in sources.units(task, reading) for batch in sources.read(unit, reading))
+        if batch := next(filter(len, batches), None):
+            picked = _spread(range(len(batch))[: file.taken], count // len(chosen))
+            # A byte range counts lines from its own start.
+            has_lines = task is tasks[0] or not batch.line_count
+            places = [
+                f"{file.name}:{batch.line[at]}" if has_lines else f"a line of {file.name}" for at in picked
+            ]
+            yield from _encode(batch, picked, places, build)
+
+
+def _encode(batch: sources.Batch, picked: list[int], places: list[str], build: _Build) -> Iterator[Wanted]:
+    tokenizer, manifest, mode = build.tokenizer, build.manifest, build.options.get("special_tokens", "parse")
+    # Best-fit cuts a text that is longer than a row, and drops or truncates such a conversation.
+    room = manifest.row_len if manifest and manifest.pack == "best-fit" else None
+    if batch.records is None:
+        assert batch.texts is not None
+        encoder = open_encoder(tokenizer, "reference", special_tokens=mode, check="sample", threads=1)
+        texts = encoder.encode(batch.texts.take(picked))
+        for place, (start, stop) in zip(places, pairwise(texts.offsets), strict=True):
+            if stop > start:
+                yield Wanted(place, _framed(texts.ids[start:stop].tolist(), manifest)[:room])
+        return
+    chats = chat.encode_records(
+        [batch.records[at] for at in picked],
+        tokenizer,
+        open_encoder(tokenizer, "reference", special_tokens="parse", check="sample", threads=1),
+        chat.resolve_chat(tokenizer, build.chat_template(), build.options.get("train_on", "assistant")),
+        eod=None,
+        bos=None,
+        special_tokens=mode,
+    )
+    has_mask = manifest is not None and manifest.command == "build" and FORMATS[manifest.format].holds_mask
+    for record, (start, stop) in zip(chats.kept, pairwise(chats.offsets), strict=True):
+        fits = room is None or stop - start + 2 <= room  # with a BOS and a separator
+        if fits and (mask := chats.mask[start:stop]).any():
+            yield Wanted(places[record], chats.ids[start:stop], mask if has_mask else None)
+
+
+def _framed(ids: list[int], manifest: Manifest | None) -> Array:
+    """With its BOS and separator, so that a text which has lost its start or its end is not found."""
+    if manifest is None:
+        return np.array(ids)
+    bos, eod = ([] if id is None else [id] for id in (manifest.bos, manifest.eod))
+    return np.array(eod + bos + ids if FORMATS[manifest.format].separator_first else bos + ids + eod)

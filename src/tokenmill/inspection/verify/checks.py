@@ -1,0 +1,233 @@
+"""`verify`: whether a dataset is intact, and whether it shows the usual mistakes."""
+
+import os
+import posixpath
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.dataset.columns import Array
+from tokenmill.dataset.fingerprint import split_fingerprint
+from tokenmill.dataset.manifest import FileEntry
+from tokenmill.dataset.split import OpenedSplit, Split
+from tokenmill.errors import TokenmillError
+from tokenmill.formats import FORMATS, sidecar
+from tokenmill.formats.base import SplitFiles
+from tokenmill.formats.detect import visible_files
+from tokenmill.formats.indexes import DamagedIndex, wrong_checksum
+from tokenmill.formats.open import pin_files
+from tokenmill.inspection.inspected import Subject
+from tokenmill.inspection.verify.mistakes import likely_separator, mistakes
+from tokenmill.inspection.verify.scan import Advance, Scan, Watch, scan
+from tokenmill.wording import plural
+
+# Begins a step of the given name and bytes, and returns what to call as it goes on.
+Progress = Callable[[str, int], Advance]
+
+_SHARD_SUFFIXES = (".ds.index", ".ds.metadata", ".ds.loss")
+_ANY_ID = 1 << 32
+_TELLING_PIECE = 64
+
+
+@dataclass
+class Verdict:
+    faults: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was checked, and what could not be
+
+
+def begin_reading(progress: Progress, step: str, split: OpenedSplit) -> Advance:
+    return progress(f"{step} {split.name}", len(split.data.tokens) * split.data.tokens.dtype.itemsize)
+
+
+def verify(subject: Subject, progress: Progress) -> Verdict:
+    verdict = Verdict()
+    damaged = _check_files(subject, verdict, progress) if subject.manifest else set()
+    splits = [name for name, sizes in subject.stored.files.items() if sizes and name not in damaged]
+    # The largest comes last, so that the hashes of its documents need not be kept.
+    splits.sort(key=lambda name: (not subject.is_derived(name), sum(subject.stored.files[name].values())))
+    documents: dict[str, Array] = {}
+    for name in splits:
+        _check_split(subject, name, documents, name != splits[-1], verdict, progress)
+    if subject.manifest is None:
+        verdict.notes.append("There is no manifest, and so no checksums: a changed token may go unnoticed.")
+    if subject.tokenizer_info is None:
+        verdict.notes.append("Give --tokenizer to check the ids against a vocabulary.")
+    return verdict
+
+
+def _file_fault(folder: str, entry: FileEntry, size: int | None, advance: Advance) -> str | None:
+    if size is None:
+        return f"{entry.path} is missing."
+    if size != entry.size:
+        return f"{entry.path} is damaged: it holds {size:,} bytes, and the manifest says {entry.size:,}."
+    starts = [0, *accumulate(checksum.bytes for checksum in entry.checksums)]
+    if starts[-1] != size:
+        return f"{entry.path} cannot be checked: the manifest's checksums cover {starts[-1]:,} of its bytes."
+    for start, checksum in zip(starts, entry.checksums, strict=False):
+        try:
+            found = storage.checksum_range(storage.join(folder, entry.path), start, checksum.bytes)
+        except OSError as error:
+            return f"{entry.path} cannot be read: {error.strerror}."
+        if found != checksum.xxh3:
+            return f"{entry.path} is damaged: {wrong_checksum(start, checksum.bytes)}."
+        advance(checksum.bytes)
+    return None
+
+
+def strays(present: Iterable[str], listed: Collection[str]) -> list[str]:
+    """Files that are not listed, and have the folder and suffix of one that is."""
+
+    def kind(name: str) -> tuple[str, str]:
+        return posixpath.dirname(name), posixpath.splitext(name)[1]
+
+    kinds = set(map(kind, listed))
+    return [name for name in present if name not in listed and kind(name) in kinds]
+
+
+def _check_files(subject: Subject, verdict: Verdict, progress: Progress) -> set[str]:
+    """Returns the splits that have a damaged file."""
+    stored = subject.stored
+    assert stored.manifest is not None
+    entries = [entry for entry in stored.manifest.files if entry.split in stored.files]
+    found = storage.infos(stored.folder, [entry.path for entry in entries])
+    present = {name: info.size for name, info in found.items()}
+    advance = progress("Checksums", sum(entry.size for entry in entries))
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    try:
+        faults = list(
+            pool.map(lambda file: _file_fault(stored.folder, file, present.get(file.path), advance), entries)
+        )
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    verdict.faults += filter(None, faults)
+    verdict.notes.append(
+        f"Compared the size and checksum of {plural(len(entries), 'file')} with the manifest."
+    )
+    if any(sizes and sizes.keys().isdisjoint(present) for sizes in stored.files.values()):
+        verdict.warnings.append("A whole split is missing. If you downloaded one only, name it with --split.")
+    verdict.warnings += [
+        f"{name} is not part of the dataset, but a trainer that reads the whole folder may take it in."
+        for name in strays(visible_files(stored.folder), {entry.path for entry in stored.manifest.files})
+    ]
+    return {entry.split for entry, fault in zip(entries, faults, strict=True) if fault}
+
+
+def _watch(subject: Subject, split: OpenedSplit, eod: int | None) -> Watch:
+    tokenizer, manifest = subject.tokenizer_info, subject.manifest
+    watch = Watch(
+        id_limit=_id_limit(subject),
+        separator=replace(split, eod=eod).separator,
+        fingerprints=manifest is not None,
+    )
+    if split.data.row_ends is not None and (manifest is None or manifest.splits[split.name].cut_documents):
+        # The pieces of a cut text count as documents there, and short ends are alike by chance.
+        watch = replace(watch, shortest=min(_TELLING_PIECE, split.data.row_len or _TELLING_PIECE))
+    if tokenizer is None or (tokenizer.bos == eod and manifest is None):
+        return watch
+    # Where the BOS is also the separator, as in GPT-2, `--bos` rightly gives two in a row.
+    both = tokenizer.bos == eod and manifest is not None and manifest.bos is not None
+    return replace(watch, bos=tokenizer.bos, bos_run=2 + both)
+
+
+def _id_limit(subject: Subject) -> int:
+    return subject.tokenizer_info.vocab_size if subject.tokenizer_info else _ANY_ID
+
+
+def _check_split(
+    subject: Subject, name: str, documents: dict[str, Array], keep: bool, verdict: Verdict, progress: Progress
+) -> None:
+    """`documents` holds the hashes of the earlier splits. With `keep`, this one's are added."""
+    sizes, tokenizer = subject.stored.files[name], subject.tokenizer_info
+    try:
+        split = subject.open(name)
+        _check_indexes(subject, pin_files(subject.stored, sizes, subject.hints), split.data)
+        eod = likely_separator(split, tokenizer)
+        watch = _watch(subject, split, eod)
+        if not subject.is_derived(name) and (eod is not None or split.data.ends is not None):
+            watch = replace(watch, keeps_documents=keep, others=documents)
+        elif eod is None and tokenizer is None:
+            verdict.notes.append(f"{name}: give --source-eod to check its separators and documents.")
+        found = scan(split.data, watch, begin_reading(progress, "Reading", split))
+    except (TokenmillError, OSError) as error:
+        verdict.faults += list(_shard_faults(subject, name)) or [_described(subject, error)]
+        return
+    if faults := list(_content_faults(subject, name, sizes, found)):
+        verdict.faults += list(_shard_faults(subject, name, split.data.tokens.dtype.name)) or faults
+    elif subject.manifest and split.fingerprint != split_fingerprint(
+        found.content, split.data.row_len, split.data.seq_len
+    ):
+        verdict.faults.append(f"The split {name!r} does not have the fingerprint that the manifest gives it.")
+    if found.documents:
+        documents[name] = np.unique(np.concatenate(found.documents))
+    if not subject.is_derived(name):
+        verdict.warnings += [f"{name}: {mistake}" for mistake in mistakes(split, tokenizer, eod, found)]
+    verdict.notes.append(f"{name}: read {len(split.data.tokens):,} tokens.")
+
+
+def _described(subject: Subject, error: Exception) -> str:
+    if isinstance(error, DamagedIndex):
+        return f"{error.path.removeprefix(subject.stored.folder + '/')}: {error.fault}."
+    return storage.redact(str(error))
+
+
+def _place(split: str, sizes: Mapping[str, int]) -> str:
+    """The files, if they are no more than those of one shard."""
+    return ", ".join(sizes) if len(sizes) <= 4 else f"The split {split!r}"
+
+
+def _check_indexes(subject: Subject, files: SplitFiles, data: Split) -> None:
+    """Each index is checked when it is first read."""
+    FORMATS[subject.stored.format].check_index(files)
+    for ends in (data.ends, data.row_ends):
+        for _ in () if ends is None else ends.chunks():
+            pass
+
+
+def _content_faults(subject: Subject, split: str, sizes: Mapping[str, int], found: Scan) -> Iterator[str]:
+    if found.first_bad:
+        (position, id), tokenizer = found.first_bad, subject.tokenizer_info
+        vocabulary = (
+            f"the vocabulary of {tokenizer.name} ({tokenizer.vocab_size:,} ids)"
+            if tokenizer
+            else "any vocabulary"
+        )
+        yield (
+            f"{_place(split, sizes)}: ids outside {vocabulary}: {found.bad_ids:,}, "
+            f"first {id} at token {position:,}."
+        )
+    if found.bad_mask:
+        yield f"{_place(split, sizes)}: the loss mask holds other values than 0 and 1."
+
+
+def _shards(sizes: Mapping[str, int]) -> list[dict[str, int]]:
+    shards: dict[str, dict[str, int]] = {}
+    for name, size in sizes.items():
+        stem = posixpath.splitext(name)[0].removesuffix(".ds" if name.endswith(_SHARD_SUFFIXES) else "")
+        if not name.endswith((sidecar.ROWS, sidecar.DOCUMENTS)):
+            shards.setdefault(stem, {})[name] = size
+    return list(shards.values())
+
+
+def _shard_faults(subject: Subject, split: str, dtype: str | None = None) -> Iterator[str]:
+    """Without checksums, only reading each shard by itself tells which ones are at fault."""
+    stored = subject.stored
+    shards = _shards(stored.files[split])
+    if stored.manifest or stored.format == "forager" or len(shards) == 1:
+        return
+    hints, watch = (
+        replace(subject.hints, dtype=dtype or subject.hints.dtype),
+        Watch(id_limit=_id_limit(subject)),
+    )
+    for sizes in shards:
+        try:
+            files = pin_files(stored, sizes, hints)
+            data = FORMATS[stored.format].read(files)
+            _check_indexes(subject, files, data)
+            yield from _content_faults(subject, split, sizes, scan(data, watch, lambda _: None))
+        except (TokenmillError, OSError) as error:
+            yield _described(subject, error)

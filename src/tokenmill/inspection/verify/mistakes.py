@@ -1,0 +1,84 @@
+"""Signs that a dataset is intact and still not what its maker meant."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokenmill.dataset.manifest import TokenizerInfo
+from tokenmill.dataset.split import OpenedSplit
+from tokenmill.formats.probing import token_width
+from tokenmill.inspection.verify.scan import Scan
+
+_PROBED_DOCUMENTS = 1000
+_PROBED_TOKENS = 1 << 22
+_DTYPE_PROBE_TOKENS = 1 << 14
+
+
+def likely_separator(split: OpenedSplit, tokenizer: TokenizerInfo | None) -> int | None:
+    """The stated one. Else the id that ends all the first documents, or an end token that occurs early on."""
+    data = split.data
+    if split.eod is not None or (split.manifest and split.manifest.command == "build"):
+        return split.eod
+    if data.ends is not None and len(data.ends) > 1:
+        ends = data.ends.read(0, min(len(data.ends), _PROBED_DOCUMENTS)).astype(np.int64)
+        last = np.unique(data.tokens.take(ends[ends > 0] - 1))
+        if len(last) == 1 and (tokenizer is None or last[0] in tokenizer.special_tokens.values()):
+            return int(last[0])
+    if tokenizer is None:
+        return None
+    start = data.tokens.read(0, min(len(data.tokens), _PROBED_TOKENS))
+    ids = [id for id in (tokenizer.eos, tokenizer.pad, *tokenizer.end_of_turn) if id is not None]
+    ids += [tokenizer.bos] if data.separator_first and tokenizer.bos is not None else []
+    ids.sort(key=tokenizer.end_of_turn.__contains__)
+    return next((id for id in ids if (start == id).any()), None)
+
+
+def _named(id: int | None, tokenizer: TokenizerInfo | None) -> str:
+    texts = [text for text, other in tokenizer.special_tokens.items() if other == id] if tokenizer else []
+    return f"{texts[0]} ({id})" if texts else f"id {id}"
+
+
+def _dtype_mistakes(split: OpenedSplit, tokenizer: TokenizerInfo | None) -> Iterator[str]:
+    tokens, dtype = split.data.tokens, split.data.tokens.dtype
+    if tokenizer and tokenizer.vocab_size - 1 > np.iinfo(dtype).max:
+        yield (
+            f"The dtype {dtype.name} cannot hold the {tokenizer.vocab_size:,} ids of {tokenizer.name}. "
+            "Either the high ids wrapped round, or the dtype or the tokenizer is wrong."
+        )
+    if split.manifest is None:
+        width = token_width(tokens.read(0, min(len(tokens), _DTYPE_PROBE_TOKENS)).tobytes(), [])
+        if width not in (None, dtype.itemsize):
+            yield (
+                f"The dtype {dtype.name} looks wrong: these bytes make sense as tokens of {width} bytes. "
+                "Check --source-dtype, and the type that the trainer reads."
+            )
+
+
+def mistakes(
+    split: OpenedSplit, tokenizer: TokenizerInfo | None, eod: int | None, found: Scan
+) -> Iterator[str]:
+    yield from _dtype_mistakes(split, tokenizer)
+    if found.doubled_bos and tokenizer:
+        yield (
+            f"A doubled BOS, {_named(tokenizer.bos, tokenizer)}, occurs {found.doubled_bos:,} times. "
+            "If the text has its own, build without --bos."
+        )
+    could_tell = eod is not None or tokenizer is not None or len(split.data.ends or ()) > 1
+    if could_tell and not found.has_separator:
+        missing = (
+            "no token marks where a document ends"
+            if eod is None
+            else f"{_named(eod, tokenizer)} never occurs"
+        )
+        yield f"No separators: {missing}, so a model trained on it may never learn to stop."
+    elif tokenizer and eod in tokenizer.end_of_turn:
+        yield (
+            f"The separator, {_named(eod, tokenizer)}, is an end-of-turn token, so the end of a document "
+            "cannot be told from the end of a chat turn. Build with --eod auto."
+        )
+    for other, count in found.shared.items():
+        documents = "document is" if count == 1 else "documents are"
+        yield (
+            f"{count:,} {documents} identical to one in the split {other!r}, which makes held-out scores too "
+            "good. Build with --split-ratios or --dedup."
+        )

@@ -1,0 +1,70 @@
+"""Looking for known runs of tokens in a split, wherever shuffling and packing have put them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenmill.dataset.columns import Array
+from tokenmill.dataset.split import Split
+from tokenmill.inspection.verify.scan import BLOCK_TOKENS, Advance
+
+
+@dataclass(frozen=True, eq=False)
+class Wanted:
+    place: str  # where it comes from, for a message
+    ids: Array
+    mask: Array | None = None
+
+
+def _is_at(data: Split, start: int, wanted: Wanted) -> bool:
+    stop = start + len(wanted.ids)
+    if start < 0 or stop > len(data.tokens) or not np.array_equal(data.tokens.read(start, stop), wanted.ids):
+        return False
+    if wanted.mask is None:
+        return True
+    return bool((wanted.mask == (1 if data.mask is None else data.mask.read(start, stop))).all())
+
+
+def _candidates(tokens: Array, anchors: Array, ids: Array, offset: int) -> Array:
+    """Where `ids` may start: its token at `offset` lies at one of `anchors`, and a few others agree too."""
+    starts = anchors - offset
+    for at in np.linspace(0, len(ids) - 1, 12).astype(np.int64).tolist():
+        inside = np.clip(starts + at, 0, len(tokens) - 1)
+        starts = starts[(inside != starts + at) | (tokens[inside] == ids[at])]
+    return starts
+
+
+def is_cut_by_end(data: Split, wanted: Wanted) -> bool:
+    """Whether the split ends with the start of it."""
+    count = len(data.tokens)
+    tail = data.tokens.read(max(count - len(wanted.ids), 0), count)
+    starts = np.flatnonzero(tail == wanted.ids[0]).tolist()
+    return any(np.array_equal(tail[at:], wanted.ids[: len(tail) - at]) for at in starts)
+
+
+def not_found(data: Split, wanted: Sequence[Wanted], advance: Advance) -> list[Wanted]:
+    """Each run is looked for by the one of its tokens that is rarest at the start of the split."""
+    size = max((int(item.ids.max()) for item in wanted), default=0) + 2
+    first = data.tokens.read(0, min(len(data.tokens), BLOCK_TOKENS)).astype(np.int64)
+    frequency = np.bincount(np.clip(first, 0, size - 1), minlength=size)
+    missing = {item: int(frequency[item.ids].argmin()) for item in wanted}
+    for start in range(0, len(data.tokens), BLOCK_TOKENS):
+        if not missing:
+            break
+        by_anchor: dict[int, list[Wanted]] = defaultdict(list)
+        for item, offset in missing.items():
+            by_anchor[int(item.ids[offset])].append(item)
+        is_anchor = np.zeros(size, bool)
+        is_anchor[list(by_anchor)] = True
+        tokens = data.tokens.read(start, min(start + BLOCK_TOKENS, len(data.tokens)))
+        positions = np.flatnonzero(is_anchor.take(tokens, mode="clip"))
+        hits = tokens[positions]
+        for anchor in by_anchor.keys() & np.unique(hits).tolist():
+            for item in by_anchor[anchor]:
+                starts = _candidates(tokens, positions[hits == anchor], item.ids, missing[item])
+                if any(_is_at(data, start + at, item) for at in starts.tolist()):
+                    del missing[item]
+        advance(tokens.nbytes)
+    return list(missing)

@@ -1,0 +1,146 @@
+"""`tokenmill.open`: finding a split, and cutting it into rows."""
+
+import os
+import warnings
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tokenmill import formats, storage
+from tokenmill.dataset.split import Hints, OpenedSplit, Split
+from tokenmill.errors import UsageError
+from tokenmill.loading.arguments import check_choice, optional_number
+from tokenmill.loading.dataset import Dataset
+from tokenmill.loading.rows import Geometry, Rows
+from tokenmill.packing.best_fit import best_fit
+from tokenmill.packing.concat import concat
+
+_CALLER = 4  # the stack level of the user's call, seen from the functions that warn
+
+
+def open(
+    path: storage.PathLike,
+    split: str | None = None,
+    seq_len: int | None = None,
+    *,
+    row_len: int | None = None,
+    pack: str | None = None,
+    overlong: str = "drop",
+    dtype: DTypeLike | None = None,
+    eod: int | None = None,
+    cache_dir: storage.PathLike | None = None,
+) -> Dataset:
+    """Open one split of a token dataset in any format that tokenmill knows, whoever wrote it.
+
+    Args:
+        path: A folder or one data file, local or a URL.
+        split: By default the only one, else `train`.
+        seq_len: The length to train on. A stream is cut into disjoint rows of `seq_len + 1` tokens.
+        row_len: The width of a row, where that should be `seq_len` itself.
+        pack: `concat`, or `best-fit` to keep documents whole. By default, stored rows stay as they are.
+        overlong: Under `best-fit`, what to do with a conversation longer than a row: `drop`, `truncate`
+            or `fail`.
+        dtype: The type of the tokens, for files that do not say it.
+        eod: The id that separates documents, for files that do not say it.
+        cache_dir: Where the split of a remote dataset is kept.
+    """
+    seq_len, row_len = optional_number("seq_len", seq_len, 1), optional_number("row_len", row_len, 2)
+    if seq_len and row_len and row_len - seq_len not in (0, 1):
+        raise UsageError(f"row_len must be seq_len or one more ({seq_len} or {seq_len + 1}), not {row_len}.")
+    check_choice("pack", pack, (None, "concat", "best-fit"))
+    check_choice("overlong", overlong, ("drop", "truncate", "fail"))
+    hints = Hints(dtype=_dtype_name(dtype), eod=optional_number("eod", eod, 0), row_len=row_len)
+
+    if storage.is_remote(os.fspath(path)):
+        from tokenmill.loading.download import fetch_split
+
+        stored, name, local = fetch_split(storage.resolve(path), split, cache_dir)
+    else:
+        stored, local = formats.find_dataset(path), None
+        name = formats.choose_split(stored, split)
+    opened = formats.open_split(stored, name, hints, local=local)
+    return Dataset(opened, cut_rows(opened, seq_len, row_len, pack, overlong))
+
+
+def _dtype_name(dtype: DTypeLike | None) -> str | None:
+    if dtype is None or isinstance(dtype, str):
+        return dtype
+    try:
+        return np.dtype(dtype).name
+    except TypeError:
+        raise UsageError(f"dtype must be a name such as 'uint16', or a NumPy type, not {dtype!r}.") from None
+
+
+def cut_rows(
+    opened: OpenedSplit, seq_len: int | None, row_len: int | None, pack: str | None, overlong: str
+) -> Rows | None:
+    """None for a stream that was given no length."""
+    data, applied_overlong, plan = opened.data, None, None
+    stored_pack = "concat" if data.row_ends is None else "best-fit"
+    if row_len is None and data.row_len and seq_len in (None, data.row_len, data.row_len - 1):
+        row_len = data.row_len
+    if seq_len is None:
+        if row_len is None and pack:
+            raise UsageError(f"pack={pack!r} makes rows, so it needs seq_len=.")
+        if row_len is None:
+            return None
+        seq_len = (data.seq_len if row_len == data.row_len else None) or row_len - 1
+    row_len, pack = row_len or seq_len + 1, pack or stored_pack
+
+    if (row_len, pack) == (data.row_len, stored_pack):
+        data = replace(data, seq_len=seq_len)
+    elif stored_pack == "best-fit":
+        raise UsageError(
+            f"This dataset was packed by best fit into rows of {data.row_len:,} tokens, and cannot be cut "
+            "again. Leave out seq_len, row_len and pack, or open a store (`--format native`) of this text."
+        )
+    elif pack == "best-fit":
+        data, any_overlong = _best_fit(opened, row_len, seq_len, overlong)
+        applied_overlong = overlong if any_overlong else None
+        plan = partial(_plan_again, opened.data, row_len, seq_len, overlong)
+    else:
+        data = _concat(opened, row_len, seq_len)
+    geometry = Geometry(
+        fingerprint=opened.fingerprint,
+        split=opened.name,
+        seq_len=seq_len,
+        row_len=row_len,
+        pack=pack,
+        overlong=applied_overlong,
+        rows=data.row_count or 0,
+    )
+    return Rows(data=data, geometry=geometry, separator=opened.separator, pad=opened.pad, plan=plan)
+
+
+def _plan_again(data: Split, row_len: int, seq_len: int, overlong: str) -> Split:
+    return best_fit(data, row_len, seq_len, overlong)[0]
+
+
+def _concat(opened: OpenedSplit, row_len: int, seq_len: int) -> Split:
+    if opened.data.row_len and opened.manifest is None:
+        warnings.warn(
+            f"Rows of {opened.data.row_len:,} tokens are joined and cut to {row_len:,}. The files do not say "
+            "whether each row continues the one before it; leave out seq_len to keep them as they are.",
+            stacklevel=_CALLER,
+        )
+    return concat(opened.data, row_len, seq_len)[0]
+
+
+def _best_fit(opened: OpenedSplit, row_len: int, seq_len: int, overlong: str) -> tuple[Split, bool]:
+    """The rows, and whether any conversation was too long for one."""
+    if opened.data.ends is None:
+        raise UsageError(
+            f"pack='best-fit' needs the bounds of documents, which these {opened.format} files do not keep. "
+            "Open a store (`--format native`) of the same text."
+        )
+    data, losses = best_fit(opened.data, row_len, seq_len, overlong)
+    if lost := losses.tokens.total():
+        dropped = losses.documents.total() - losses.documents["empty"]
+        warnings.warn(
+            f"Of the conversations longer than a row of {row_len:,} tokens, {dropped:,} were dropped and "
+            f"{losses.truncated:,} truncated: {lost:,} tokens in all. Raise seq_len to keep them.",
+            stacklevel=_CALLER,
+        )
+    return data, bool(lost)

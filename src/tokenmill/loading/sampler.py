@@ -1,0 +1,168 @@
+"""The order of a run: which row of which source every rank gets at every step. It reads no data.
+
+A step covers a range of global positions, a position belongs to a source, and a source's n-th row is found in
+the permutation of its epoch. Saved runs depend on every detail here: never change its results.
+"""
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+
+import numpy as np
+
+from tokenmill.dataset.columns import Ints, grouped
+from tokenmill.loading.interleaving import LONGEST_RUN, counts_before, interleave, rows_until_spent
+from tokenmill.loading.rows import Geometry
+from tokenmill.packing.shuffle import Permutation
+
+FILLER = -1  # in place of a source: a row that only completes the last step
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str | None  # None for a dataset that is in no mixture
+    geometry: Geometry
+
+
+@dataclass(frozen=True)
+class Mix:
+    """The weights from a global position on, and how many rows each source had given by then."""
+
+    position: int
+    weights: Sequence[float]
+    taken: Sequence[int]
+    # For one that `mix_within_epochs` made: its last two arguments, from which a state can make it again.
+    made_from: tuple[Sequence[float], int] | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The size of the batches from a step on."""
+
+    step: int
+    position: int
+    batch_size: int
+    world_size: int
+
+    @property
+    def rows(self) -> int:
+        return self.batch_size * self.world_size
+
+    def position_of(self, step: int) -> int:
+        return self.position + (step - self.step) * self.rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    seed: int
+    shuffle: bool
+    sources: Sequence[Source] = ()  # all that ever took part; one's number here keys its shuffle
+    mixes: Sequence[Mix] = ()
+    paces: Sequence[Pace] = ()
+    end: int = 0  # the number of positions
+
+    @property
+    def steps(self) -> int:
+        last = self.paces[-1]
+        return last.step + -(-(self.end - last.position) // last.rows)
+
+    def pace_at(self, step: int) -> tuple[Pace, int]:
+        """The pace of a step, and the position at which that pace ends."""
+        later = bisect.bisect(self.paces, step, key=attrgetter("step"))
+        return self.paces[later - 1], self.paces[later].position if later < len(self.paces) else self.end
+
+    def rows_of(self, first: int, count: int, rank: int, world_size: int) -> tuple[Ints, Ints]:
+        """A rank's sources and rows, one line a step, for up to `count` steps of one pace."""
+        pace, end = self.pace_at(first)
+        starts = np.arange(pace.position_of(first), min(pace.position_of(first + count), end), pace.rows)
+        share = -(-pace.rows // world_size)
+        offsets = rank * share + np.arange(share)
+        positions = starts[:, None] + offsets
+        is_real = (positions < end) & (offsets < pace.rows)
+        sources, rows = np.full_like(positions, FILLER), np.zeros_like(positions)
+        sources[is_real], rows[is_real] = self._locate(positions[is_real])
+        return sources, rows
+
+    def _locate(self, positions: Ints) -> tuple[Ints, Ints]:
+        sources, rows = np.empty_like(positions), np.empty_like(positions)
+        mix_numbers = np.searchsorted([mix.position for mix in self.mixes], positions, side="right") - 1
+        for number, chosen in grouped(mix_numbers):
+            mix = self.mixes[number]
+            sources[chosen], earlier = interleave(mix.weights, positions[chosen] - mix.position)
+            rows[chosen] = earlier + np.asarray(mix.taken)[sources[chosen]]
+        for source, chosen in grouped(sources):
+            rows[chosen] = self._row_after(source, rows[chosen])
+        return sources, rows
+
+    def _row_after(self, source: int, taken: Ints) -> Ints:
+        """The row that a source gives when it has given `taken` rows."""
+        count = self.sources[source].geometry.rows
+        epochs, rows = np.divmod(taken, count)
+        if self.shuffle:
+            for epoch, chosen in grouped(epochs):
+                rows[chosen] = Permutation(count, self.seed, source, epoch).take(rows[chosen])
+        return rows
+
+
+def continued(
+    order: Order, step: int, weights: Sequence[float], batch_size: int, world_size: int, epochs: int | None
+) -> Order:
+    """The same up to `step`, and from there as the arguments say. `weights` has one for each source."""
+    position = 0
+    if order.paces:
+        pace, end = order.pace_at(step)
+        position = min(pace.position_of(step), end)
+    paces = [pace for pace in order.paces if pace.step < step]
+    new = Pace(step, position, batch_size, world_size)
+    if not paces or new != replace(paces[-1], step=step, position=paces[-1].position_of(step)):
+        paces.append(new)
+
+    mixes = [mix for mix in order.mixes if mix.position <= position]
+    if epochs is None:
+        mix = Mix(position, _shares(weights), _taken(mixes, position, len(weights)).tolist())
+        return replace(order, paces=paces, mixes=_remixed(mixes, mix), end=LONGEST_RUN)
+    quotas = quotas_of(order.sources, epochs)
+    while following := mix_within_epochs(mixes, position, quotas, weights, epochs):
+        mixes = _remixed(mixes, following)
+        position = mixes[-1].position + rows_until_spent(mixes[-1].weights, quotas - mixes[-1].taken)
+    return replace(order, paces=paces, mixes=mixes, end=position)
+
+
+def quotas_of(sources: Sequence[Source], epochs: int) -> Ints:
+    """How many rows each source gives in all."""
+    return np.array([min(epochs * source.geometry.rows, LONGEST_RUN) for source in sources])
+
+
+def mix_within_epochs(
+    earlier: Sequence[Mix], position: int, quotas: Ints, weights: Sequence[float], epochs: int
+) -> Mix | None:
+    """A source that has been through its epochs leaves, and the others share its weight. None: all have."""
+    taken = _taken(earlier, position, len(weights))
+    live = np.where(taken < quotas, weights, 0.0)
+    return Mix(position, _shares(live.tolist()), taken.tolist(), (weights, epochs)) if live.any() else None
+
+
+def _taken(mixes: Sequence[Mix], position: int, sources: int) -> Ints:
+    taken = np.zeros(sources, np.int64)
+    if mixes:
+        last = mixes[-1]
+        taken[: len(last.taken)] = counts_before(last.weights, position - last.position) + last.taken
+    return taken
+
+
+def _shares(weights: Sequence[float]) -> list[float]:
+    total = math.fsum(weights)
+    return [weight / total for weight in weights]
+
+
+def _remixed(mixes: list[Mix], new: Mix) -> list[Mix]:
+    # 7:3 and 0.7:0.3 can differ in the last bit, and are the same mixture.
+    if (
+        mixes
+        and len(mixes[-1].weights) == len(new.weights)
+        and np.allclose(mixes[-1].weights, new.weights, 1e-12, 0)
+    ):
+        return mixes
+    return [*(mix for mix in mixes if mix.position < new.position), new]

@@ -1,0 +1,62 @@
+"""Everything that decides a dataset's content, so that a rerun can tell what has changed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokenmill.dataset.fingerprint import hash_json
+from tokenmill.dataset.manifest import InputInfo, Manifest
+from tokenmill.pipeline.values import flag
+
+# Work that is done holds under any value of these.
+_FREE_ON_RESUME = ("--on-error", "--max-rejects", "--license", "--source-dataset")
+_ORDER = "the order of the inputs"
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Recipe:
+    command: str
+    options: dict[str, Any]
+    made_from: dict[str, str]
+    inputs: Sequence[InputInfo]
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Recipe":
+        return cls(manifest.command, manifest.options, manifest.made_from, manifest.inputs)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Streams, and files without a stamp, cannot be compared with what they held last time."""
+        return self.command == "convert" or all(item.stamp for item in self.inputs)
+
+    def facts(self) -> dict[str, Any]:
+        """Each under the name by which a message would call it."""
+        return {
+            "the command": self.command,
+            **{flag(keyword): value for keyword, value in self.options.items()},
+            **{f"the content of the {name}": value for name, value in self.made_from.items()},
+            **{f"the input {item.name}": [item.split, item.size, item.stamp] for item in self.inputs},
+            _ORDER: hash_json([item.name for item in self.inputs]),
+        }
+
+
+def changes(old: dict[str, Any], new: dict[str, Any], *, resuming: bool = False) -> str:
+    """The differences between two recipes' facts, in words. Empty if there are none."""
+    found: list[str] = []
+    for name in sorted({**old, **new}, key=lambda name: name == _ORDER):
+        before, after = old.get(name), new.get(name)
+        if before == after or (resuming and name in _FREE_ON_RESUME) or (name == _ORDER and found):
+            continue
+        if name.startswith("--"):
+            found.append(f"{name} was {_shown(before)} and is now {_shown(after)}")
+        else:
+            found.append(
+                f"{name} {'is new' if before is None else 'is gone' if after is None else 'has changed'}"
+            )
+    more = f"; and {len(found) - _MOST_NAMED:,} more" if len(found) > _MOST_NAMED else ""
+    return "; ".join(found[:_MOST_NAMED]) + more
+
+
+def _shown(value: Any) -> str:
+    return "not given" if value is None else "given" if value is True else str(value)

@@ -1,0 +1,170 @@
+"""What a build will take, judged from a sample: for `--dry-run`, and to warn of too small a disk."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import time
+from collections import Counter, defaultdict
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from tokenmill import sources, storage
+from tokenmill import tokenizer as tokenizers
+from tokenmill.dataset.split import DOCUMENT_BYTES
+from tokenmill.errors import TokenmillError
+from tokenmill.pipeline.layout import choose_dtype
+from tokenmill.pipeline.select.rejects import describe_reject
+from tokenmill.pipeline.tokenize.encode import Encoding, encode_batch
+from tokenmill.pipeline.tokenize.plan import BuildPlan
+from tokenmill.progress import log
+
+_SAMPLE_BYTES = 2 << 20
+_SAMPLES, _CANDIDATES = 6, 600
+_DESCRIBED_FILES = 20
+_SHOWN_TOKENS = 48
+# No usual input takes more room than this for each of its bytes, however well it was compressed.
+_MOST_GROWTH = 40
+
+
+@dataclass
+class _Sample:
+    stored_bytes: int = 0
+    tokens: int = 0
+    documents: int = 0
+    has_mask: bool = False
+    seconds: list[float] = field(default_factory=list)  # for each stored byte, unit by unit
+    first_document: list[int] = field(default_factory=list)
+    rejects: list[str] = field(default_factory=list)
+
+
+def _usable(plan: BuildPlan, threads: int) -> Encoding:
+    for engine in plan.engines[:-1]:
+        with contextlib.suppress(tokenizers.EngineUnusable):
+            (encoding := replace(plan.encoding, engine=engine)).encoder(threads)
+            return encoding
+    return replace(plan.encoding, engine=plan.engines[-1])
+
+
+def _sample(plan: BuildPlan, encoding: Encoding, threads: int) -> _Sample:
+    tasks = list(itertools.islice(sources.cut(plan.inputs, encoding.read, _SAMPLE_BYTES), _CANDIDATES))
+    chosen, sample = tasks[:: -(-len(tasks) // _SAMPLES)], _Sample()
+    for task in chosen:
+        started = time.perf_counter()
+        for unit in itertools.islice(sources.units(task, encoding.read), _SAMPLES // len(chosen)):
+            for batch in sources.read(unit, encoding.read):
+                encoded = encode_batch(batch, task.split, encoding, threads)
+                kept = encoded.kept
+                sample.first_document = (
+                    sample.first_document or kept.tokens[: kept.lengths[:1].sum()].tolist()
+                )
+                sample.tokens, sample.documents = (
+                    sample.tokens + len(kept.tokens),
+                    sample.documents + len(kept.lengths),
+                )
+                sample.has_mask |= kept.mask is not None
+                if task is tasks[0]:  # only there are lines counted from the start of the file
+                    for reject in encoded.rejects[: 3 - len(sample.rejects)]:
+                        source = plan.inputs.sources[task.sources[reject.source]]
+                        sample.rejects.append(describe_reject(source, reject.line, reject.reason))
+            sample.stored_bytes += unit.size
+            sample.seconds.append((time.perf_counter() - started) / max(unit.size, 1))
+            started = time.perf_counter()
+    return sample
+
+
+def _kept_tokens(plan: BuildPlan, tokens_a_byte: float) -> float:
+    offered: defaultdict[str, float] = defaultdict(float)
+    ratios, budget = plan.options.split_ratios, plan.options.max_tokens or {}
+    for source in plan.inputs.sources:
+        for split, share in (ratios or {source.split: 1}).items():
+            offered[split] += (source.size or 0) * tokens_a_byte * share
+    if isinstance(budget, int):
+        first = plan.encoding.splits[0]
+        if ratios:  # all end where the first is full
+            return min(sum(offered.values()), budget / ratios[first])
+        budget = {first: budget}
+    return sum(min(tokens, budget.get(split, tokens)) for split, tokens in offered.items())
+
+
+def _project(plan: BuildPlan, sample: _Sample) -> dict[str, int] | None:
+    """None for a stream, whose size is not known, and where the sample holds no document."""
+    if plan.inputs.feeds or not sample.tokens:
+        return None
+    scale = _kept_tokens(plan, sample.tokens / max(sample.stored_bytes, 1)) / sample.tokens
+    layout, tokens, documents = plan.layout, round(sample.tokens * scale), round(sample.documents * scale)
+    width = choose_dtype(layout, plan.encoding.tokenizer.vocab_size).itemsize + (
+        sample.has_mask and layout.spec.holds_mask
+    )
+    store = tokens * (int(plan.encoding.dtype[-2:]) // 8 + sample.has_mask) + documents * DOCUMENT_BYTES
+    output = (store if layout.format == "native" else tokens * width) * (1 + layout.combined)
+    return {
+        "documents": documents,
+        "tokens": tokens,
+        "output_bytes": output,
+        "work_bytes": store * (plan.rewrites_tokens + layout.shuffle),
+        # The first unit also loads the reference and warms the caches.
+        "seconds": round(
+            sorted(sample.seconds)[(len(sample.seconds) - 1) // 2] * sample.stored_bytes * scale
+        ),
+    }
+
+
+def dry_run(plan: BuildPlan, threads: int) -> dict[str, Any]:
+    files = []
+    for index, source in enumerate(plan.inputs.sources):
+        described = (
+            asdict(sources.describe(plan.inputs, index, plan.encoding.read))
+            if index < _DESCRIBED_FILES
+            else {}
+        )
+        files.append({"name": source.name, "split": source.split, "size": source.size, **described})
+    encoding = _usable(plan, threads)
+    sample, tokenizer = _sample(plan, encoding, threads), encoding.tokenizer
+    pieces, shown = tokenizers.token_bytes(tokenizer), sample.first_document
+    shown = shown if len(shown) <= _SHOWN_TOKENS else shown[: _SHOWN_TOKENS - 1] + shown[-1:]
+    return {
+        "files": files,
+        "tokenizer": tokenizer.name,
+        "engine": encoding.engine,
+        "eod": encoding.eod,
+        "eod_text": None if encoding.eod is None else tokenizers.token_text(tokenizer, encoding.eod),
+        "first_document": {
+            "tokens": len(sample.first_document),
+            "ids": shown,
+            "pieces": [pieces[id].decode(errors="backslashreplace") for id in shown],
+        },
+        "bad_lines": sample.rejects,
+        "sampled_bytes": sample.stored_bytes,
+        "estimate": _project(plan, sample),
+    }
+
+
+def warn_of_little_disk(plan: BuildPlan, out: str, work: str, threads: int) -> None:
+    """Sampling takes time, so only where the disk could be too small at all."""
+    local = {"output_bytes": out, "work_bytes": work}
+    local = {key: path for key, path in local.items() if not storage.is_remote(path)}
+    for path in local.values():
+        os.makedirs(path, exist_ok=True)
+    stored = sum(source.size or 0 for source in plan.inputs.sources)
+    if plan.inputs.feeds or all(
+        shutil.disk_usage(path).free > _MOST_GROWTH * stored for path in local.values()
+    ):
+        return
+    try:
+        estimate = _project(plan, _sample(plan, _usable(plan, threads), threads))
+    except TokenmillError:  # the build reports it, if it gets that far
+        return
+    needs: Counter[int] = Counter()
+    for key, path in local.items():
+        needs[os.stat(path).st_dev] += estimate[key] if estimate else 0
+    if not storage.is_remote(work):  # what an earlier run has written is not needed again
+        needs[os.stat(work).st_dev] -= sum(info.size for info in storage.list_files(work).values())
+    for path in local.values():
+        needed, free = needs.pop(os.stat(path).st_dev, 0), shutil.disk_usage(path).free
+        if needed > free:
+            log.warning(
+                "The disk of %s has %s MB free, and this build needs about %s MB there. Free some space, or "
+                "move the work with --work-dir. If the disk fills, the same command resumes.",
+                *(path, f"{free / 1e6:,.1f}", f"{needed / 1e6:,.1f}"),
+            )

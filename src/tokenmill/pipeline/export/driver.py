@@ -1,0 +1,197 @@
+"""The second stage as the driver sees it: from prepared documents to a finished dataset."""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tokenmill import progress, storage
+from tokenmill.dataset.fingerprint import Digest, hash_json, split_fingerprint
+from tokenmill.dataset.joining import join_splits
+from tokenmill.dataset.manifest import REJECTS, Checksum, FileEntry, Manifest
+from tokenmill.dataset.split import padding_id
+from tokenmill.errors import TokenmillError
+from tokenmill.formats import sidecar
+from tokenmill.formats.base import Format, Shard, Target
+from tokenmill.packing.dropped import Losses
+from tokenmill.pipeline.checkpoint import stage_folder
+from tokenmill.pipeline.executor import Runner, library_versions
+from tokenmill.pipeline.export.arrange import Arranged, arrange
+from tokenmill.pipeline.export.manifest import combined_info, split_info, warn_of_losses, why_empty
+from tokenmill.pipeline.export.shards import ExportUnit, plan_shards, plan_units
+from tokenmill.pipeline.export.worker import Export, export_unit
+from tokenmill.pipeline.layout import COMBINED, Layout, choose_dtype
+from tokenmill.pipeline.output_dir import Output
+from tokenmill.pipeline.select.rejects import RejectList
+from tokenmill.pipeline.tokenized import Material
+from tokenmill.progress import Notices
+from tokenmill.storage.writer import Written, assemble, complete
+
+
+@dataclass
+class _Exported:
+    content: Digest = field(default_factory=Digest)
+    cut_documents: int = 0
+    ranges: dict[str, list[Written]] = field(default_factory=lambda: defaultdict(list))
+
+
+def _targets(
+    arranged: dict[str, Arranged], layout: Layout, dtype: np.dtype[Any], material: Material | None
+) -> dict[str, Target]:
+    return {
+        name: Target(
+            name=name,
+            data=item.data,
+            dtype=dtype,
+            pad=padding_id(material.tokenizer, material.eod) if material else 0,
+            compression=layout.compression,
+            tokenizer_name=material.tokenizer.name if material and material.tokenizer else None,
+            is_only_split=len(arranged) == 1,
+            is_best_fit=material is not None and layout.packing(material.has_conversations) == "best-fit",
+        )
+        for name, item in arranged.items()
+    }
+
+
+def _file_names(spec: Format, target: Target, shards: Sequence[Shard]) -> list[str]:
+    if not shards:
+        return []
+    names = [name for shard in shards for name in spec.shard_names(target, shard)]
+    return names + spec.index_names(target, shards) + sidecar.names(spec, target, shards[0])
+
+
+def likely_files(layout: Layout, splits: Sequence[str]) -> list[str]:
+    """The first files of each split, to notice a clash before hours of work and not after."""
+    empty = {name: Arranged(join_splits([]), Losses()) for name in [*splits, *[COMBINED] * layout.combined]}
+    targets = _targets(empty, layout, np.dtype(np.uint32), None).values()
+    return [name for target in targets for name in _file_names(layout.spec, target, [Shard(0, 1, 0, 0)])]
+
+
+def publish(
+    runner: Runner,
+    output: Output,
+    material: Material,
+    layout: Layout,
+    notices: Notices,
+    rejects: RejectList | None = None,
+) -> Manifest:
+    spec, dtype = layout.spec, choose_dtype(layout, material.vocab_size)
+    has_rejects = bool(rejects and rejects.count)
+    shaping = replace(layout, license=None, source_dataset=())
+    plan = hash_json([material.identity, vars(shaping), dtype.name, has_rejects, library_versions()])
+    arranged = arrange(runner, stage_folder(output.work, "arranged", plan), material, layout)
+    if not any(len(item.data.tokens) for item in arranged.values()):
+        raise TokenmillError(f"The dataset would be empty: {why_empty(material, arranged, layout)}")
+    if layout.combined:
+        filled = [item.data for item in arranged.values() if len(item.data.tokens)]
+        arranged[COMBINED] = Arranged(join_splits(filled), Losses())
+    targets = _targets(arranged, layout, dtype, material)
+
+    # Where nothing has moved and the type is the same, the tokenizing stage's shards are the store's.
+    adopts = layout.format == "native" and not layout.shuffle
+    pieces = {
+        name: item.pieces
+        for name, item in material.splits.items()
+        if adopts and item.data.tokens.dtype == dtype
+    }
+    shards: dict[str, list[Shard]] = {}
+    units: list[ExportUnit] = []
+    for name, target in targets.items():
+        shards[name] = plan_shards(spec, target.data, layout.shard_tokens, pieces.get(name, ()))
+        units += plan_units(name, spec, target.data, shards[name], pieces.get(name, ()))
+    names = [file for name, target in targets.items() for file in _file_names(spec, target, shards[name])]
+    for name in [name for name, count in Counter(names).items() if count > 1][:1]:
+        raise TokenmillError(f"Two splits would both write {name}. Rename one of them.")
+    folder = stage_folder(output.work, "export", plan)
+    if not output.begin_export(plan, names + [REJECTS] * has_rejects):
+        storage.remove_tree(folder)
+    pieces_folder = next(iter(material.splits.values())).folder
+    exported = _export(
+        runner, Export(layout.format, output.folder, folder, pieces_folder, targets, shards), units
+    )
+    if rejects and has_rejects:
+        rejects.write(storage.join(output.folder, REJECTS))
+    return output.finish(_manifest(output, material, layout, targets, arranged, exported, notices))
+
+
+def _export(runner: Runner, export: Export, units: list[ExportUnit]) -> dict[str, _Exported]:
+    exported = {name: _Exported() for name in export.targets}
+    width = next(iter(export.targets.values())).dtype.itemsize
+    bar = progress.current.get()
+    bar.begin("Writing", sum(unit.stop - unit.start for unit in units) * width)
+    records = runner.map(functools.partial(export_unit, runner.share(export.folder, export)), units)
+    for record, unit in zip(records, units, strict=True):
+        split = exported[unit.split]
+        split.content += record.content
+        split.cut_documents += record.cut_documents
+        for written in record.files:
+            split.ranges[written.name].append(complete(export.out, written))
+        bar.advance(record.content.length * width, record.content.length, resumed=record.resumed)
+    in_ranges = [
+        ranges for split in exported.values() for ranges in split.ranges.values() if ranges[0].is_range
+    ]
+    finish = functools.partial(assemble, export.out, export.folder)
+    # On a disk this process wrote the edges of the ranges, so only it can sync them.
+    for _ in runner.map(finish, in_ranges) if storage.is_remote(export.out) else map(finish, in_ranges):
+        pass
+    return exported
+
+
+def _file_entry(split: str, ranges: list[Written]) -> FileEntry:
+    return FileEntry(
+        path=ranges[0].name,
+        split=split,
+        size=sum(item.size for item in ranges),
+        checksums=[Checksum(bytes=item.size, xxh3=item.xxh3) for item in ranges],
+        tokens=ranges[0].tokens,
+    )
+
+
+def _manifest(
+    output: Output,
+    material: Material,
+    layout: Layout,
+    targets: dict[str, Target],
+    arranged: dict[str, Arranged],
+    exported: dict[str, _Exported],
+    notices: Notices,
+) -> Manifest:
+    row_len, seq_len = layout.geometry or (None, None)
+    fingerprints = {
+        name: split_fingerprint(split.content, row_len, seq_len) for name, split in exported.items()
+    }
+    splits = {
+        name: split_info(prepared, arranged[name], layout, fingerprints[name], exported[name].cut_documents)
+        for name, prepared in material.splits.items()
+    }
+    warn_of_losses(material, arranged, layout, splits, notices)
+    if layout.combined:
+        splits[COMBINED] = combined_info(list(splits.values()), fingerprints[COMBINED])
+    return Manifest(
+        format=layout.format,
+        fingerprint=hash_json({name: fingerprints[name] for name in material.splits}),
+        dtype=next(iter(targets.values())).dtype.name,
+        seq_len=seq_len,
+        row_len=row_len,
+        pack=layout.packing(material.has_conversations),
+        eod=material.eod,
+        eod_text=material.eod_text,
+        bos=material.bos,
+        tokenizer=material.tokenizer,
+        splits=splits,
+        command=output.recipe.command,
+        options=output.recipe.options,
+        made_from=output.recipe.made_from,
+        tokenization=material.tokenization,
+        versions=library_versions(),
+        notices=notices.texts,
+        inputs=material.inputs,
+        files=[
+            _file_entry(name, ranges)
+            for name, split in exported.items()
+            for _, ranges in sorted(split.ranges.items(), key=lambda item: (len(item[0]), item[0]))
+        ],
+    )

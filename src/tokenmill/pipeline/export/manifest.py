@@ -1,0 +1,137 @@
+"""A split's accounts for the manifest, and what the user should hear about them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from tokenmill.dataset.manifest import REJECTS, Accounts, SplitInfo
+from tokenmill.pipeline.export.arrange import Arranged
+from tokenmill.pipeline.layout import Layout
+from tokenmill.pipeline.tokenized import Material, Prepared
+from tokenmill.progress import Notices
+
+_REASONS = {
+    "empty": "empty",
+    "rejected": "rejected as bad",
+    "nothing_to_train": "conversations with nothing to train on",
+    "duplicate": "duplicates",
+    "overlong": "conversations longer than a row (raise --seq-len, or pass --overlong truncate)",
+}
+# Each takes the count, summed over the splits.
+_WARNINGS = {
+    "separators_inside": "Separators that the text itself spells: {:,}. A trainer will take each for the "
+    "end of a document. Pass --special-tokens text to keep them as text.",
+    "unknown_tokens": "Unknown tokens, which stand for text that the tokenizer cannot spell: {:,}. "
+    "That text is lost. A tokenizer with a token for every byte would keep it.",
+    "lost_characters": "Characters that the tokenizer has no token for, and left out: {:,}. "
+    "A tokenizer with a token for every byte would keep them.",
+    "repaired_surrogates": "Documents with a lone surrogate, which became U+FFFD: {:,}.",
+    "reasoning_dropped": "Messages whose reasoning the chat template left out: {:,}.",
+    "messages_dropped": "Messages whose text or tool calls the chat template left out: {:,}. "
+    "Choose one that can express them, with --chat-template.",
+    "truncated_conversations": "Conversations that were longer than a row and lost their end: {:,}.",
+    "overlong": "Conversations dropped for being longer than a row: {:,}. "
+    "Raise --seq-len, or pass --overlong truncate.",
+    "nothing_to_train": "Conversations dropped for having nothing to train on: {:,}.",
+    "rejected": f"Bad lines left out: {{:,}}. They are listed in {REJECTS}.",
+}
+
+
+def _accounts(by_fate: Mapping[str, int], lost: Counter[str]) -> Accounts:
+    dropped = Counter(by_fate) + lost
+    kept = dropped.pop("kept", 0) - lost.total()
+    return Accounts(read=sum(by_fate.values()), kept=kept, dropped=dict(sorted(dropped.items())))
+
+
+def split_info(
+    prepared: Prepared, arranged: Arranged, layout: Layout, fingerprint: str, cut_documents: int
+) -> SplitInfo:
+    data, losses, tally = arranged.data, arranged.losses, prepared.tally
+    documents = None if data.ends is None else _accounts(tally.documents, losses.documents)
+    stored = (data.row_count or 0) * (data.row_len or 0) if layout.spec.pads_rows else 0
+    return SplitInfo(
+        documents=documents.kept if documents else None,
+        tokens=len(data.tokens),
+        rows=data.row_count,
+        padding=max(stored - len(data.tokens), 0),
+        cut_documents=cut_documents + losses.cut_documents if data.row_len and documents else None,
+        has_mask=data.mask is not None,
+        fingerprint=fingerprint,
+        document_accounts=documents,
+        token_accounts=_accounts(tally.tokens, losses.tokens),
+        counts=dict(sorted((tally.counts + Counter(truncated_conversations=losses.truncated)).items())),
+    )
+
+
+def _sum(values: Iterable[int | None]) -> int | None:
+    known = list(values)
+    return None if None in known else sum(filter(None, known))
+
+
+def combined_info(splits: list[SplitInfo], fingerprint: str) -> SplitInfo:
+    documents, tokens = _sum(split.documents for split in splits), sum(split.tokens for split in splits)
+    return SplitInfo(
+        documents=documents,
+        tokens=tokens,
+        rows=_sum(split.rows for split in splits),
+        padding=sum(split.padding for split in splits),
+        cut_documents=_sum(split.cut_documents for split in splits),
+        has_mask=any(split.has_mask for split in splits),
+        fingerprint=fingerprint,
+        document_accounts=None if documents is None else Accounts(read=documents, kept=documents, dropped={}),
+        token_accounts=Accounts(read=tokens, kept=tokens, dropped={}),
+        counts={},
+        derived=True,
+    )
+
+
+def why_empty(material: Material, arranged: Mapping[str, Arranged], layout: Layout) -> str:
+    tails = [item.losses.tokens["remainder"] for item in arranged.values()]
+    if any(tails) and layout.geometry:
+        return (
+            f"{max(tails):,} tokens do not fill one row of {layout.geometry[0]:,}. "
+            "Lower --seq-len, or pass --remainder pad."
+        )
+    fates: Counter[str] = Counter()
+    for name, item in arranged.items():
+        fates += material.splits[name].tally.documents + item.losses.documents
+    reasons = [f"{fates[fate]:,} {reason}" for fate, reason in _REASONS.items() if fates[fate]]
+    if reasons:
+        return f"of the documents read, {', and '.join(reasons)}."
+    return next(
+        (material.why_empty[name] for name in arranged if name in material.why_empty),
+        "the input holds no document.",
+    )
+
+
+def warn_of_losses(
+    material: Material,
+    arranged: Mapping[str, Arranged],
+    layout: Layout,
+    splits: Mapping[str, SplitInfo],
+    notices: Notices,
+) -> None:
+    spec, totals = layout.spec, Counter[str]()
+    for name, split in splits.items():
+        totals.update(split.counts)
+        totals.update(split.document_accounts.dropped if split.document_accounts else {})
+        if not split.tokens:
+            notices.add(f"The split {name!r} is empty: {why_empty(material, {name: arranged[name]}, layout)}")
+    for name, warning in _WARNINGS.items():
+        if totals[name]:
+            notices.add(warning.format(totals[name]))
+    if any(item.data.mask is not None for item in material.splits.values()) and not spec.trainer_reads_mask:
+        fault = (
+            "keeps the loss mask, but its trainers do not read it"
+            if spec.holds_mask
+            else "holds no loss mask"
+        )
+        notices.add(
+            f"--format {layout.format} {fault}, so prompts will be trained on. forager and parquet keep it."
+        )
+    padded = [split for split in splits.values() if split.padding]
+    is_masked = layout.packing(material.has_conversations) == "best-fit" or any(s.has_mask for s in padded)
+    if padded and not (spec.trainer_reads_mask and is_masked):
+        notices.add(
+            f"These files do not mark their {sum(split.padding for split in padded):,} tokens of padding. "
+            "tokenmill's loader leaves them out of the loss; another reader will train on them."
+        )

@@ -1,0 +1,52 @@
+"""The set of documents seen so far, as 128-bit hashes in a mapped file."""
+
+import numpy as np
+
+from tokenmill.dataset.columns import Array, Ints
+from tokenmill.storage.memory_maps import scratch_array
+
+_CHUNK = 1 << 20
+
+
+class SeenHashes:
+    """Open addressing with linear probing, a whole batch at a time. A slot of zeros is free."""
+
+    def __init__(self, scratch: str | None) -> None:
+        self._scratch, self._count = scratch, 0
+        self._table = self._new_table(1 << 12)
+
+    def _new_table(self, slots: int) -> Array:
+        return scratch_array(2 * slots, np.uint64, self._scratch).reshape(slots, 2)
+
+    def _find(self, hashes: Array) -> Ints:
+        """The slot that holds each hash, or else the free one where the search for it ends."""
+        slots = (hashes[:, 1] % np.uint64(len(self._table))).astype(np.int64)
+        searching = np.arange(len(hashes))
+        while searching.size:
+            held = self._table[slots[searching]]
+            searching = searching[held.any(axis=1) & (held != hashes[searching]).any(axis=1)]
+            slots[searching] = (slots[searching] + 1) % len(self._table)
+        return slots
+
+    def repeats(self, hashes: Array) -> Array:
+        """Which of the hashes are in the set, or come earlier in the array."""
+        order = np.lexsort(hashes.T)
+        repeated = np.array(self._table[self._find(hashes)].any(axis=1))
+        repeated[order[1:]] |= (hashes[order[1:]] == hashes[order[:-1]]).all(axis=1)
+        return repeated
+
+    def add(self, hashes: Array) -> None:
+        """They must be new and distinct."""
+        self._count += len(hashes)
+        if 2 * self._count > len(self._table):
+            old, self._table = self._table, self._new_table(1 << (2 * self._count).bit_length())
+            for start in range(0, len(old), _CHUNK):
+                chunk = old[start : start + _CHUNK]
+                self._place(chunk[chunk.any(axis=1)])
+        self._place(hashes)
+
+    def _place(self, hashes: Array) -> None:
+        while len(hashes):
+            slots, first = np.unique(self._find(hashes), return_index=True)
+            self._table[slots] = hashes[first]
+            hashes = np.delete(hashes, first, axis=0)

@@ -1,0 +1,180 @@
+"""Deciding, in input order, which tokenized documents are kept: duplicates first, then the budget."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import xxhash
+
+from tokenmill import storage
+from tokenmill.dataset.columns import Array, FileColumn
+from tokenmill.dataset.joining import head, join_splits, relocated
+from tokenmill.dataset.split import END, Split
+from tokenmill.dataset.spool import Spool
+from tokenmill.packing.select import CHUNK_DOCUMENTS, select
+from tokenmill.pipeline.checkpoint import scratch_folder, spools_in
+from tokenmill.pipeline.select.dedup import SeenHashes
+from tokenmill.pipeline.select.ledger import DUPLICATE, EMPTY, KEPT, LEDGER, REJECTED, Totals
+from tokenmill.pipeline.select.rejects import RejectList, read_rejects
+from tokenmill.pipeline.temp_shards import Piece, UnitRecord
+from tokenmill.pipeline.tokenize.worker import LEDGER_SUFFIX, REJECTS_SUFFIX, Job
+from tokenmill.pipeline.tokenized import Prepared, Tally
+from tokenmill.sources import Inputs, Task
+
+
+@dataclass
+class _Growing:
+    """A split while its units come in."""
+
+    room: int | None  # tokens that still fit
+    kept: Spool  # under --dedup: indices into all the documents of `parts`
+    is_open: bool = True
+    seen: int = 0  # documents of `parts`
+    pieces: list[Piece] = field(default_factory=list)
+    parts: list[Split] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+
+
+class Selection:
+    def __init__(
+        self, job: Job, inputs: Inputs, budget: int | Mapping[str, int] | None, rejects: RejectList
+    ) -> None:
+        self._job, self._inputs, self.rejects = job, inputs, rejects
+        self._names, self._is_dealt = job.encoding.splits, bool(job.encoding.ratios)
+        self._first_ends_all = isinstance(budget, int) and self._is_dealt
+        budgets = {self._names[0]: budget} if isinstance(budget, int) else budget or {}
+        scratch = scratch_folder(job.folder)
+        self._splits = [_Growing(budgets.get(name), Spool(END, scratch=scratch)) for name in self._names]
+        self._seen = SeenHashes(scratch) if job.encoding.dedup else None
+        self._lines_before: Counter[int] = Counter()
+        self._keys = xxhash.xxh3_128()
+        self.by_source = np.zeros((len(inputs.sources), 2), np.int64)  # documents, tokens
+
+    def _fed_by(self, input_split: str) -> list[_Growing]:
+        if self._is_dealt:
+            return self._splits[:1] if self._first_ends_all else self._splits
+        return [self._splits[self._names.index(input_split)]]
+
+    def wants(self, input_split: str) -> bool:
+        return any(split.is_open for split in self._fed_by(input_split))
+
+    def room(self, input_split: str) -> int | None:
+        """At least this many more tokens of that input are wanted. None: all of it."""
+        rooms = [split.room for split in self._fed_by(input_split) if split.is_open]
+        return None if None in rooms else sum(filter(None, rooms))
+
+    @property
+    def identity(self) -> str:
+        """Of the units taken, whose keys stand for their content."""
+        return self._keys.hexdigest()
+
+    def take(self, task: Task, record: UnitRecord) -> None:
+        self._keys.update(record.key.encode())
+        first_line = self._lines_before[task.sources[0]]
+        self._lines_before[task.sources[0]] += record.line_count
+        totals = record.totals if self._takes_whole(record) else self._sift(record)
+        rejected = sum(tally.documents.get("rejected", 0) for tally in totals.splits.values())
+        if rejected:
+            listed = read_rejects(storage.join(self._job.folder, record.key + REJECTS_SUFFIX))
+            for source, line, reason in itertools.islice(listed, rejected):
+                self.rejects.add(self._inputs.sources[task.sources[source]], first_line + line, reason)
+        for number, tally in totals.splits.items():
+            split = self._splits[number]
+            split.tally.add(tally)
+            if totals is record.totals and split.room is not None:
+                split.room -= tally.tokens.get("kept", 0)
+        for source, counts in totals.sources.items():
+            self.by_source[task.sources[source]] += counts
+        for piece in record.pieces:
+            if piece.split in totals.splits and totals.splits[piece.split].documents.get("kept"):
+                split, part = (
+                    self._splits[piece.split],
+                    piece.open(self._job.folder, self._job.encoding.dtype),
+                )
+                split.pieces.append(piece)
+                split.parts.append(relocated(part, task.sources[0], first_line))
+                split.seen += piece.documents
+
+    def _takes_whole(self, record: UnitRecord) -> bool:
+        def fits(split: _Growing, tally: Tally) -> bool:
+            return split.is_open and (split.room is None or tally.tokens.get("kept", 0) < split.room)
+
+        return self._seen is None and all(
+            fits(self._splits[n], tally) for n, tally in record.totals.splits.items()
+        )
+
+    def _sift(self, record: UnitRecord) -> Totals:
+        """Go through the unit's ledger, and total what lies before the end of each budget."""
+        count = sum(sum(tally.documents.values()) for tally in record.totals.splits.values())
+        ledger = FileColumn(storage.join(self._job.folder, record.key + LEDGER_SUFFIX), LEDGER, count)
+        totals, before = Totals(), [split.seen for split in self._splits]
+        for lines in ledger.chunks(CHUNK_DOCUMENTS):
+            stored = np.flatnonzero(lines["fate"] == KEPT)
+            if self._seen is not None:
+                lines["fate"][stored[self._seen.repeats(lines["hash"][stored])]] = DUPLICATE
+            live = self._within_budget(lines)
+            totals.add_lines(lines[live])
+            if self._seen is not None:
+                kept = live & (lines["fate"] == KEPT)
+                self._seen.add(lines["hash"][kept])
+                for number, split in enumerate(self._splits):
+                    own = stored[lines["split"][stored] == number]
+                    split.kept.append(before[number] + np.flatnonzero(kept[own]))
+                    before[number] += len(own)
+        return totals
+
+    def _within_budget(self, lines: Array) -> Array:
+        sizes = [
+            np.where((lines["split"] == n) & (lines["fate"] == KEPT), lines["tokens"], 0)
+            for n in range(len(self._splits))
+        ]
+        stops = np.array([_budget_stop(split, own) for split, own in zip(self._splits, sizes, strict=True)])
+        if self._first_ends_all:
+            stops = np.minimum(stops, stops[0])
+        for split, own, stop in zip(self._splits, sizes, stops, strict=True):
+            if split.room is not None:
+                split.room -= int(own[:stop].sum())
+                split.is_open = split.is_open and split.room > 0 and stop == len(lines)
+        if self._first_ends_all and not self._splits[0].is_open:
+            for split in self._splits:
+                split.is_open = False
+        limits = stops[lines["split"]]
+        if self._is_dealt:  # these belong to no split, and count for as long as any is read
+            limits[np.isin(lines["fate"], (EMPTY, REJECTED))] = stops.max()
+        return np.asarray(np.arange(len(lines)) < limits)
+
+    def why_empty(self) -> dict[str, str]:
+        """For each split that got no document, the option that is to blame."""
+        reasons, any_kept = {}, any(split.tally.documents["kept"] for split in self._splits)
+        for name, split in zip(self._names, self._splits, strict=True):
+            if not split.is_open and split.room is not None:
+                reasons[name] = "its first document is larger than --max-tokens."
+            elif self._is_dealt and any_kept:
+                reasons[name] = "--split-ratios gave it no document. Raise its share, or add input."
+        return reasons
+
+    def finish(self) -> dict[str, Prepared]:
+        spools, prepared = spools_in(self._job.folder), {}
+        self._seen = None  # its file must be closed before the work folder can be removed on NFS
+        for name, split in zip(self._names, self._splits, strict=True):
+            kept = split.kept.finish()
+            data, pieces = join_splits(split.parts), split.pieces
+            if split.tally.documents["duplicate"] and split.parts:
+                data, pieces = select(data, kept.chunks(CHUNK_DOCUMENTS), spools), []
+            else:
+                data = head(data, split.tally.tokens["kept"])
+            if not split.tally.counts["untrained_tokens"]:
+                data = replace(data, mask=None)
+            prepared[name] = Prepared(data, split.tally, self._job.folder, pieces)
+        return prepared
+
+
+def _budget_stop(split: _Growing, sizes: Array) -> int:
+    """The first line that is past the budget: the first that does not fit, or the one after it is full."""
+    if not split.is_open or split.room is None:
+        return len(sizes) * split.is_open
+    totals = np.cumsum(sizes)
+    at = int(np.searchsorted(totals, split.room))
+    return at + int(at < len(sizes) and totals[at] == split.room)

@@ -1,0 +1,196 @@
+"""One batch of documents to tokens, with their separators, and a ledger line for each."""
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from tokenmill import tokenizer as tokenizers
+from tokenmill.dataset.columns import Array, Ints, gather_pieces
+from tokenmill.dataset.split import CONVERSATION, ORIGIN
+from tokenmill.pipeline.select.ledger import EMPTY, KEPT, LEDGER, NOTHING_TO_TRAIN, REJECTED
+from tokenmill.sources import Batch, ReadOptions, Reject
+from tokenmill.sources.batch import join_texts, offsets_of, text_array
+from tokenmill.tokenizer import Encoder, Tokenizer
+from tokenmill.tokenizer.vocabulary import facts
+
+if TYPE_CHECKING:
+    from tokenmill.chat import ChatOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoding:
+    """All that decides what a unit of input becomes."""
+
+    tokenizer: Tokenizer
+    engine: str
+    check: str
+    special_tokens: str
+    eod: int | None
+    bos: int | None
+    dtype: str
+    read: ReadOptions
+    chat: "ChatOptions | None"  # None: the tokenizer's default, if a conversation turns up
+    train_on: str
+    splits: tuple[str, ...]
+    ratios: tuple[float, ...]  # of the splits, if documents are dealt out among them
+    split_seed: int
+    dedup: bool
+    keeps_ledger: bool
+
+    def encoder(self, threads: int, special_tokens: str | None = None) -> Encoder:
+        mode: Any = special_tokens or self.special_tokens
+        return tokenizers.open_encoder(
+            self.tokenizer, self.engine, special_tokens=mode, check=self.check, threads=threads
+        )
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Whole documents, end to end."""
+
+    tokens: Array
+    mask: Array | None
+    lengths: Ints
+    origins: Array
+
+    def only(self, chosen: Array) -> "Documents":
+        if chosen.all():
+            return self
+        starts, lengths = (np.cumsum(self.lengths) - self.lengths)[chosen], self.lengths[chosen]
+        mask = None if self.mask is None else gather_pieces(self.mask, starts, lengths)
+        return Documents(gather_pieces(self.tokens, starts, lengths), mask, lengths, self.origins[chosen])
+
+
+@dataclass(frozen=True)
+class EncodedBatch:
+    kept: Documents
+    lines: Array  # a LEDGER line for each document and each reject, in input order
+    rejects: list[Reject]
+
+
+def encode_batch(batch: Batch, split: str, encoding: Encoding, threads: int) -> EncodedBatch:
+    lines = np.zeros(len(batch.line), LEDGER)
+    lines["source"], lines["fate"] = batch.source, EMPTY
+    # A record without content cannot be dealt out, and is counted in the first split.
+    lines["split"] = home = 0 if encoding.ratios else encoding.splits.index(split)
+    lines["repaired_surrogates"][batch.repaired] = 1
+    encode = _encode_texts if batch.records is None else _encode_conversations
+    at, texts, tokens, mask, refused = encode(batch, lines, encoding, threads)
+    lines["text_bytes"][at] = np.diff(offsets_of(texts))
+    if encoding.dedup or encoding.ratios:
+        lines["hash"][at] = hashes = _hash_texts(texts, encoding.split_seed)
+    if encoding.ratios:
+        lines["split"][at] = np.searchsorted(
+            np.cumsum(encoding.ratios)[:-1], hashes[:, 0] / 2.0**64, side="right"
+        )
+    origins = np.zeros(len(at), ORIGIN)
+    origins["source"], origins["line"] = batch.source[at], batch.line[at]
+    origins["flags"] = lines["conversations"][at] * CONVERSATION
+    kept = Documents(tokens, mask, lines["tokens"][at], origins).only(lines["fate"][at] == KEPT)
+    if batch.rejects:
+        unread = np.zeros(len(batch.rejects), LEDGER)
+        unread["split"], unread["fate"] = home, REJECTED
+        lines = np.insert(lines, [reject.after for reject in batch.rejects], unread)
+    return EncodedBatch(kept, lines, sorted([*batch.rejects, *refused], key=lambda reject: reject.after))
+
+
+# Which documents were encoded, their texts, their tokens and mask, and the documents that were refused.
+_Encoded = tuple[Ints, Any, Array, Array | None, list[Reject]]
+
+
+def _encode_texts(batch: Batch, lines: Array, encoding: Encoding, threads: int) -> _Encoded:
+    assert batch.texts is not None
+    offsets = offsets_of(batch.texts)
+    at = np.flatnonzero(np.diff(offsets))
+    texts = text_array(batch.texts.buffers()[2], np.append(offsets[at], offsets[-1]))
+    encoded = encoding.encoder(threads).encode(texts)
+    lengths = np.diff(encoded.offsets)
+    lines["fate"][at[lengths > 0]] = KEPT
+    lines["tokens"][at] = lengths + (encoding.eod is not None) + (encoding.bos is not None)
+    lines["checked_documents"][at[encoded.checked]] = 1
+    lines["reference_documents"][at[encoded.routed]] = 1
+    control = tokenizers.find_control(encoding.tokenizer, encoded.ids)
+    holders = np.searchsorted(encoded.offsets, control, side="right") - 1
+    unknown = _count_unspellable(lines, at, texts, encoded.ids, encoded.offsets, encoding)
+    is_control = facts(encoding.tokenizer).unknown_id in encoding.tokenizer.control.values()
+    lines["control_tokens"][at] = np.bincount(holders, minlength=len(at)) - unknown * is_control
+    lines["separators_inside"][at] = np.bincount(
+        holders[encoded.ids[control] == encoding.eod], minlength=len(at)
+    )
+    tokens = _wrap(
+        encoded.ids.astype(encoding.dtype, copy=False), encoded.offsets, encoding.bos, encoding.eod
+    )
+    return at, texts, tokens, None, []
+
+
+def _count_unspellable(
+    lines: Array, at: Ints, texts: Any, ids: Array, offsets: Ints, encoding: Encoding
+) -> Ints:
+    """Note what the vocabulary cannot spell. Returns each document's unknown tokens."""
+    unknown = tokenizers.count_unknown_tokens(
+        encoding.tokenizer, texts, ids, offsets, encoding.special_tokens
+    )
+    lines["unknown_tokens"][at] = unknown
+    lines["lost_characters"][at] = tokenizers.count_lost_characters(encoding.tokenizer, texts)
+    return unknown
+
+
+def _wrap(ids: Array, offsets: Ints, before: int | None, after: int | None) -> Array:
+    """Put ids around each document. Arrow copies whole documents, where `numpy.insert` goes by token."""
+    if (before is None and after is None) or len(offsets) == 1:
+        return ids
+    # Built from buffers, since `pa.scalar` would import pandas, which takes longer than a small build.
+    documents = text_array(pa.py_buffer(ids), offsets * ids.itemsize)
+    head, tail, nothing = join_texts(
+        [b"" if id is None else ids.dtype.type(id).tobytes() for id in (before, after, None)]
+    )
+    joined = pc.binary_join_element_wise(head, documents, tail, nothing)
+    count = len(ids) + len(documents) * ((before is not None) + (after is not None))
+    return np.frombuffer(joined.buffers()[2], ids.dtype, count)
+
+
+def _encode_conversations(batch: Batch, lines: Array, encoding: Encoding, threads: int) -> _Encoded:
+    from tokenmill import chat
+
+    assert batch.records is not None
+    options = encoding.chat or chat.resolve_chat(encoding.tokenizer, None, encoding.train_on)
+    encoder = encoding.encoder(threads, "parse")
+    chats = chat.encode_records(
+        batch.records,
+        encoding.tokenizer,
+        encoder,
+        options,
+        eod=encoding.eod,
+        bos=encoding.bos,
+        special_tokens=encoding.special_tokens,
+    )
+    at, lengths = chats.kept, np.diff(chats.offsets)
+    trained = np.zeros(len(at), np.int64)
+    trained[lengths > 0] = (
+        np.add.reduceat(chats.mask, chats.offsets[:-1][lengths > 0], dtype=np.int64) if len(chats.mask) else 0
+    )
+    has_text = np.diff(offsets_of(chats.texts)) > 0
+    lines["fate"][at] = np.where(has_text, np.where(trained > 0, KEPT, NOTHING_TO_TRAIN), EMPTY)
+    lines["fate"][[index for index, _ in chats.rejects]] = REJECTED
+    lines["tokens"][at], lines["untrained_tokens"][at] = lengths, lengths - trained
+    lines["conversations"][at], lines["reasoning_dropped"][at] = (
+        chats.is_conversation,
+        chats.reasoning_dropped,
+    )
+    _count_unspellable(lines, at, chats.texts, chats.ids, chats.offsets, encoding)
+    lines["messages_dropped"][at] = chats.messages_dropped
+    lines["checked_documents"][at[chats.checked]] = 1
+    lines["reference_documents"][at[chats.routed]] = 1
+    refused = [Reject(int(batch.source[i]), int(batch.line[i]), reason, i) for i, reason in chats.rejects]
+    return at, chats.texts, chats.ids.astype(encoding.dtype, copy=False), chats.mask, refused
+
+
+def _hash_texts(texts: Any, seed: int) -> Array:
+    contents = texts.view(pa.large_binary()).to_pylist()
+    digests = b"".join(map(functools.partial(xxhash.xxh3_128_digest, seed=seed % (1 << 64)), contents))
+    return np.frombuffer(digests, "<u8").reshape(-1, 2)

@@ -1,0 +1,113 @@
+"""From the arguments of `build` to a plan that is known to be good, before anything is written."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tokenmill import sources
+from tokenmill import tokenizer as tokenizers
+from tokenmill.dataset.fingerprint import hash_json
+from tokenmill.dataset.manifest import InputInfo
+from tokenmill.errors import UsageError
+from tokenmill.pipeline.build_spec import Recipe
+from tokenmill.pipeline.layout import Layout, check_split_names, choose_dtype, non_defaults
+from tokenmill.pipeline.options import BuildOptions
+from tokenmill.pipeline.tokenize.encode import Encoding
+from tokenmill.progress import Notices
+from tokenmill.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from tokenmill.chat import ChatOptions
+
+
+@dataclass(frozen=True)
+class BuildPlan:
+    inputs: sources.Inputs
+    options: BuildOptions
+    layout: Layout
+    encoding: Encoding  # with the first engine to try
+    engines: list[str]
+
+    @property
+    def rewrites_tokens(self) -> bool:
+        """A store that needs no rearranging becomes the output where it lies."""
+        layout = self.layout
+        return layout.format != "native" or layout.shuffle or bool(layout.shard_tokens) or self.options.dedup
+
+    def recipe(self, layout: Layout) -> Recipe:
+        tokenizer, chat = self.encoding.tokenizer, self.encoding.chat
+        options = {"tokenizer": tokenizer.name, **self.options.publishable(), **non_defaults(layout)}
+        made_from = {"tokenizer": tokenizer.content_hash, "separator": str(self.encoding.eod)}
+        if chat is not None:
+            made_from["chat template"] = hash_json(dataclasses.asdict(chat))
+        listed = [
+            InputInfo(
+                name=item.name, split=item.split, size=item.size, stamp=item.stamp, documents=None, tokens=0
+            )
+            for item in self.inputs.sources
+        ]
+        return Recipe("build", options, made_from, listed)
+
+
+def plan_build(
+    inputs: sources.Inputs, tokenizer: Tokenizer, options: BuildOptions, layout: Layout, notices: Notices
+) -> BuildPlan:
+    splits = options.split_names(inputs.splits)
+    check_split_names(layout, splits)
+    dtype = choose_dtype(layout, tokenizer.vocab_size)
+    notices.add(layout.spec.check_dtype(dtype.name, tokenizer.vocab_size))
+    eod = tokenizers.choose_eod(tokenizer, options.eod)
+    if options.bos and tokenizer.bos is None:
+        raise UsageError(f"{tokenizer.name} has no BOS token. Leave out --bos.")
+    firsts = {source.split: index for index, source in reversed(list(enumerate(inputs.sources)))}
+    is_chat = [sources.describe(inputs, index, options.read).is_chat for index in sorted(firsts.values())]
+    if tokenizer.adds_bos and not options.bos and not all(is_chat):
+        notices.add(
+            f"{tokenizer.name} normally puts a BOS token before a text, and none is added here. "
+            "Pass --bos for one."
+        )
+    for warning in tokenizer.warnings:
+        notices.add(warning)
+    if any(is_chat) and not tokenizer.has_all_templates and options.chat_template is None:
+        notices.add(
+            f"The Hub could not be asked whether {tokenizer.name} has further chat templates, such as one "
+            "for tools. Those in the cache are used."
+        )
+    engines = tokenizers.engine_names(tokenizer, options.engine)  # type: ignore[arg-type,unused-ignore]
+    encoding = Encoding(
+        tokenizer=tokenizer,
+        engine=engines[0],
+        check=options.check,
+        special_tokens=options.special_tokens,
+        eod=eod,
+        bos=tokenizer.bos if options.bos else None,
+        dtype=(dtype if layout.format == "native" else choose_dtype(Layout(), tokenizer.vocab_size)).name,
+        read=options.read,
+        chat=_chat(tokenizer, options) if any(is_chat) or options.chat_template else None,
+        train_on=options.train_on,
+        splits=splits,
+        ratios=tuple((options.split_ratios or {}).values()),
+        split_seed=options.split_seed,
+        dedup=options.dedup,
+        keeps_ledger=options.dedup or options.max_tokens is not None,
+    )
+    return BuildPlan(inputs, options, layout, encoding, engines)
+
+
+def _chat(tokenizer: Tokenizer, options: BuildOptions) -> "ChatOptions":
+    from tokenmill.chat import resolve_chat
+
+    return resolve_chat(tokenizer, options.chat_template, options.train_on)
+
+
+def chat_record(plan: BuildPlan) -> dict[str, Any]:
+    """For the manifest: how the conversations were rendered."""
+    chat = plan.encoding.chat or _chat(plan.encoding.tokenizer, plan.options)
+    name = os.path.basename(chat.template_name)
+    return {
+        "template": name,
+        "template_hash": hash_json(chat.template),
+        "train_on": chat.train_on,
+        "date": chat.date,
+    }

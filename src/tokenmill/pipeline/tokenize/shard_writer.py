@@ -1,0 +1,54 @@
+"""Writing a unit's documents of one split as a temporary shard."""
+
+import contextlib
+
+import numpy as np
+
+from tokenmill.dataset.blocks import Block
+from tokenmill.dataset.columns import Constant
+from tokenmill.dataset.fingerprint import Digest, digest
+from tokenmill.dataset.split import DOCS, END, MASK, MASKS, ORIGIN, TOKENS
+from tokenmill.dataset.spool import Spool
+from tokenmill.pipeline.checkpoint import scratch_folder
+from tokenmill.pipeline.temp_shards import Piece
+from tokenmill.pipeline.tokenize.encode import Documents
+from tokenmill.storage.writer import Sink, Writer
+
+
+class PieceWriter:
+    """Its files are published when `stack` closes, and dropped if that is by an error."""
+
+    def __init__(
+        self, folder: str, stem: str, split: int, stack: contextlib.ExitStack, read_back: bool
+    ) -> None:
+        self._stem, self._split, self._stack = stem, split, stack
+        self._sink = Sink(folder, read_back=read_back)
+        self._tokens, self._docs = self._open(TOKENS), self._open(DOCS)
+        self._mask: Writer | None = None
+        self._origins = Spool(ORIGIN, scratch=scratch_folder(folder))
+        self._content, self._documents = Digest(), 0
+
+    def _open(self, suffix: str) -> Writer:
+        return self._stack.enter_context(self._sink.file(self._stem + suffix))
+
+    def write(self, documents: Documents) -> None:
+        ends, mask = np.cumsum(documents.lengths), documents.mask
+        if self._mask is None and mask is not None and not mask.all():
+            self._mask = self._open(MASKS)
+            for ones in Constant(1, self._content.length, MASK).chunks():
+                self._mask.write(ones)
+        if self._mask is not None:
+            self._mask.write(np.ones(len(documents.tokens), MASK) if mask is None else mask)
+        self._tokens.write(documents.tokens)
+        self._docs.write((self._content.length + ends).astype(END))
+        self._origins.append(documents.origins)
+        self._content += digest(Block(documents.tokens, mask, ends))
+        self._documents += len(ends)
+
+    def end(self) -> None:
+        for origins in self._origins.finish().chunks():
+            self._docs.write(origins)
+
+    def piece(self) -> Piece:
+        """Once the files are published."""
+        return Piece(self._stem, self._split, self._documents, self._content, self._sink.written)

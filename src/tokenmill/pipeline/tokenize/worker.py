@@ -1,0 +1,178 @@
+"""The first stage as a worker sees it: a task of input becomes units on the disk."""
+
+import concurrent.futures as futures
+import contextlib
+import functools
+import json
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tokenmill import sources, storage
+from tokenmill.errors import TokenmillError
+from tokenmill.pipeline.checkpoint import run_once
+from tokenmill.pipeline.select.ledger import KEPT, Totals
+from tokenmill.pipeline.temp_shards import UnitRecord
+from tokenmill.pipeline.tokenize.encode import Encoding, encode_batch
+from tokenmill.pipeline.tokenize.shard_writer import PieceWriter
+from tokenmill.sources.batch import MANY_REJECTS
+from tokenmill.storage.writer import Sink
+
+LEDGER_SUFFIX, REJECTS_SUFFIX = ".ledger", ".rejects"
+
+
+@dataclass(frozen=True)
+class Job:
+    encoding: Encoding
+    folder: str
+    threads: int | None  # None: what the worker was given
+    most_rejects: int  # past this the run fails or has ended, so a stream need not be read on
+    read_back: bool  # the second stage will read the tokens, and not just link their files
+
+
+class _Abandoned(Exception):
+    """The driver no longer wants this unit."""
+
+
+def _own_threads() -> int:
+    if distributed := sys.modules.get("distributed"):
+        with contextlib.suppress(ValueError):
+            return int(distributed.get_worker().state.nthreads)
+    return 1
+
+
+def _tokenize(
+    job: Job, split: str, unit: sources.Unit, threads: int, stopped: Callable[[], bool]
+) -> UnitRecord:
+    """Bad lines are listed whatever `--on-error` says, so that finished units hold under either policy."""
+    encoding, sink = job.encoding, Sink(job.folder)
+    writers: dict[int, PieceWriter] = {}
+    totals, line_count, rejects, fault = Totals(), 0, 0, None
+
+    def batches() -> Iterator[sources.Batch]:
+        nonlocal fault
+        try:
+            yield from sources.read(unit, encoding.read)
+        except TokenmillError as error:
+            fault = error
+
+    with contextlib.ExitStack() as stack:
+        side_file = functools.cache(lambda suffix: stack.enter_context(sink.file(unit.key + suffix)))
+        for batch in batches():
+            if stopped():
+                raise _Abandoned
+            encoded = encode_batch(batch, split, encoding, threads)
+            homes = encoded.lines["split"][encoded.lines["fate"] == KEPT]
+            for home in np.flatnonzero(np.bincount(homes)).tolist():
+                if home not in writers:
+                    writers[home] = PieceWriter(job.folder, f"{unit.key}.{home}", home, stack, job.read_back)
+                writers[home].write(encoded.kept.only(homes == home))
+            if encoding.keeps_ledger:
+                side_file(LEDGER_SUFFIX).write(encoded.lines)
+            for reject in encoded.rejects:
+                side_file(REJECTS_SUFFIX).write(
+                    json.dumps([reject.source, reject.line, reject.reason]).encode() + b"\n"
+                )
+            totals.add_lines(encoded.lines)
+            line_count, rejects = line_count + batch.line_count, rejects + len(encoded.rejects)
+            del batch, encoded  # before the next is read
+            # With only a few bad lines the unit is finished, for a rerun with --on-error skip.
+            if rejects > max(job.most_rejects, MANY_REJECTS):
+                fault = TokenmillError("Too many lines are bad. Mend the input or raise --max-rejects.")
+                break
+        for writer in writers.values():
+            writer.end()
+    pieces = [writer.piece() for writer in writers.values()]
+    return UnitRecord(unit.key, unit.size, line_count, pieces, totals, rejects, sink.written, fault=fault)
+
+
+def _run_unit(
+    job: Job, split: str, unit: sources.Unit, threads: int, stopped: Callable[[], bool]
+) -> UnitRecord:
+    stem = storage.join(job.folder, unit.key)
+    record, resumed = run_once(stem, UnitRecord, lambda: _tokenize(job, split, unit, threads, stopped))
+    return replace(record, resumed=resumed)
+
+
+@functools.cache
+def _stream_pool(threads: int, pid: int) -> tuple[futures.Executor, threading.Semaphore]:
+    """Shared by all streams of a process. The semaphore bounds the runs that are held in memory."""
+    count = threads + (threads > 1)
+    return futures.ThreadPoolExecutor(count, "tokenmill-stream"), threading.Semaphore(count + 1)
+
+
+def _stream_records(
+    job: Job, task: sources.Task, threads: int, stopped: Callable[[], bool]
+) -> Iterator[UnitRecord]:
+    """This thread decompresses, and others tokenize."""
+    pool, room = _stream_pool(threads, os.getpid())
+    pending: deque[futures.Future[UnitRecord]] = deque()
+    units, fault = sources.units(task, job.encoding.read), None
+    try:
+        while not stopped():
+            with room:  # wait until a run may be held
+                pass
+            try:
+                unit = next(units)
+            except StopIteration:
+                break
+            except Exception as error:  # reported after the units before it, which may fill the budget
+                fault = error
+                break
+            room.acquire()
+            pending.append(pool.submit(_run_unit, job, task.split, unit, threads, stopped))
+            pending[-1].add_done_callback(lambda _: room.release())
+            del unit
+            while pending and pending[0].done():
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+        if fault:
+            raise fault
+    finally:
+        futures.wait(pending)
+        units.close()
+
+
+def task_records(
+    job: Job, task: sources.Task, stopped: Callable[[], bool]
+) -> Generator[UnitRecord, None, None]:
+    threads = job.threads or _own_threads()
+    if task.is_stream:
+        yield from _stream_records(job, task, threads, stopped)
+    elif not stopped():
+        for unit in sources.units(task, job.encoding.read):
+            yield _run_unit(job, task.split, unit, threads, stopped)
+
+
+def run_task(
+    job: Job,
+    task: sources.Task,
+    most_tokens: int | None,
+    stopped: Callable[[], bool],
+    emit: Callable[[UnitRecord | Exception], None] | None = None,
+) -> list[UnitRecord | Exception]:
+    """Each unit's record, in order, through `emit` or else as the result.
+
+    A failure is the last of them and is not raised: it counts only if the driver gets that far.
+    """
+    results: list[UnitRecord | Exception] = []
+    emit = emit or results.append
+    tokens = rejects = 0
+    try:
+        with contextlib.closing(task_records(job, task, stopped)) as records:
+            for record in records:
+                emit(record)
+                tokens, rejects = tokens + record.tokens, rejects + record.rejects
+                if rejects > job.most_rejects or (most_tokens is not None and tokens > most_tokens):
+                    break
+    except _Abandoned:
+        pass
+    except Exception as error:
+        emit(error)
+    return results

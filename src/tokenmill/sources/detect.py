@@ -1,0 +1,251 @@
+"""Recognising a source from its name and its start."""
+
+import codecs
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokenmill.errors import TokenmillError
+from tokenmill.sources import compression, fields, file_names
+from tokenmill.sources.readers import arrow, csv, iterables, json_values, jsonl
+from tokenmill.sources.streams import head_of, stored_blocks, utf8_blocks
+from tokenmill.sources.types import Feed, Inputs, Layout, ReadOptions, Source
+
+Reopen = Callable[[], Iterator[bytes]]
+
+_HEAD_BYTES = 1 << 16
+_SAMPLE_BYTES = 1 << 18
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+_UNUSABLE = (
+    (rb"PK\x03\x04", "a zip archive or an Office file. Unpack it, or save it as CSV"),
+    (rb"(?s).{257}ustar(\0|  \0)", "a tar archive. Unpack it"),
+    (rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18", "a 7z, RAR or LZ4 archive. Unpack it"),
+    (rb"%PDF-\d", "a PDF file. Extract its text"),
+    (rb"version https://git-lfs\S+\r?\noid ", "a Git LFS pointer, not the data. Run `git lfs pull`"),
+)
+
+
+@dataclass(frozen=True)
+class Description:
+    format: str
+    compression: str | None
+    field: str | None
+    is_chat: bool
+
+
+def describe(inputs: Inputs, index: int, options: ReadOptions) -> Description:
+    """Look at the start of one source, and raise if it is unusable. Nothing of a pipe is used up."""
+    source = inputs.sources[index]
+    layout = sniff(source, inputs.feeds.get(index), options)
+    fields.check_agreement(layout, expected_field(inputs, options) if index else None, source)
+    return Description(layout.format, layout.compression, ".".join(layout.field) or None, layout.is_chat)
+
+
+def expected_field(inputs: Inputs, options: ReadOptions) -> str | None:
+    """The field that the first records use, which all must use unless the user has chosen."""
+    if options.text_field or len(inputs.sources) == 1:
+        return None
+    candidates = (
+        (index, source)
+        for index, source in enumerate(inputs.sources)
+        if source.size != 0 and file_names.format_of(source.name) != "text"
+    )
+    for index, source in itertools.islice(candidates, 16):
+        try:
+            if field := sniff(source, inputs.feeds.get(index), options).field:
+                return ".".join(field)
+        except TokenmillError:
+            continue  # raised again if the build gets that far
+    return "text"
+
+
+def sniff(source: Source, feed: Feed | None, options: ReadOptions) -> Layout:
+    if feed is None:
+        return sniff_bytes(source, reopener(source), options)
+    if feed.holds_bytes:
+        return sniff_bytes(source, feed.peek, options)
+    return iterables.sniff_items(feed, source, options)
+
+
+def reopener(source: Source) -> Reopen:
+    """Gives a file's bytes from the start, any number of times. Its first blocks are read only once."""
+    first = Feed(itertools.islice(stored_blocks(source), 3), holds_bytes=True)
+
+    def reopen() -> Iterator[bytes]:
+        position = 0
+        for block in first.peek():
+            position += len(block)
+            yield block
+        if position < (source.size or 0):
+            yield from stored_blocks(source, position)
+
+    return reopen
+
+
+def sniff_bytes(source: Source, reopen: Reopen, options: ReadOptions) -> Layout:
+    head = head_of(reopen(), _HEAD_BYTES)
+    packed = compression.recognise(head)
+    if packed:
+        head = head_of(compression.decompress(reopen(), packed, source), _HEAD_BYTES)
+    elif (
+        file_names.is_compressed(source.name)
+        and (len(head) < 10 or b"\0" in head[:64])
+        and not head.startswith(b"PAR1")
+    ):
+        raise source.fault(
+            "it is named as compressed, but is empty, cut short or corrupt. Download it again."
+        )
+    named = options.input_format or file_names.format_of(source.name)
+    if table := _table_format(head, named, source, options):
+        return _sniff_table(source, reopen, Layout(table, packed), options)
+    if not options.input_format:
+        _refuse_unusable(head, named, source)
+    layout = _sniff_encoding(head, Layout(named or "text", packed), source, options)
+    is_whole = len(head) < _HEAD_BYTES
+    head = b"".join(utf8_blocks(iter([head]), replace(layout, compression=None), source))
+    if named is None and b"\0" in head:
+        raise source.fault(
+            "it is binary, and in no format that can be read. Leave it out, or pass --input-format."
+        )
+    if not options.input_format:
+        layout = replace(layout, format=_text_format(head, is_whole, named, options))
+    if layout.format == "text":
+        return layout
+    if layout.format in ("csv", "tsv"):
+        head = head if is_whole else head_of(utf8_blocks(reopen(), layout, source), _SAMPLE_BYTES)
+        text = head.decode(errors="surrogateescape")
+        return csv.sniff_delimited(text, len(head) < _SAMPLE_BYTES, layout, source, options)
+    if options.input_format != "jsonl":
+        layout = replace(layout, format=_json_format(head, is_whole, named))
+    layout = replace(layout, ends_lines_with_cr=b"\n" not in head and b"}\r{" in head)
+    return fields.choose(_sample_json(source, reopen, layout, options), layout, source, options)
+
+
+def _table_format(head: bytes, named: str | None, source: Source, options: ReadOptions) -> str | None:
+    # Text may begin with these letters, but has no control characters after them.
+    if re.match(rb"PAR1[\0-\x08\x0e-\x1f]", head):
+        return "parquet"
+    if head.startswith((arrow.ARROW_FILE_MAGIC + b"\0\0", b"\xff\xff\xff\xff")):
+        return "arrow"
+    if named in ("parquet", "arrow") and (options.input_format or not head.startswith((b"{", b"["))):
+        _refuse_unusable(head, named, source)
+        raise source.fault(
+            f"it is not {named.title()} data, or its start is damaged. "
+            "Download it again, or pass --input-format."
+        )
+    return None
+
+
+def _sniff_table(source: Source, reopen: Reopen, layout: Layout, options: ReadOptions) -> Layout:
+    blocks = compression.decompress(reopen(), layout.compression, source)
+    if layout.format == "arrow":
+        with arrow.open_arrow(source, blocks, layout) as (schema, _):
+            return arrow.choose_columns(schema, layout, source, options)
+    from tokenmill.sources.readers import parquet
+
+    if source.path is None:
+        raise source.fault(
+            "Parquet is read from its end, so it cannot come from a pipe. Give the file's path."
+        )
+    if layout.compression is None:
+        metadata = parquet.footer(source)
+    else:
+        with parquet.spooled(blocks, source) as (_, metadata):
+            pass
+    with arrow.arrow_faults(source, "Parquet"):
+        return arrow.choose_columns(metadata.schema.to_arrow_schema(), layout, source, options)
+
+
+def _refuse_unusable(head: bytes, named: str | None, source: Source) -> None:
+    for pattern, what in _UNUSABLE:
+        if re.match(pattern, head):
+            raise source.fault(f"it is {what}.")
+    if compression.recognise(head):
+        raise source.fault("it is compressed twice. Unpack it once.")
+    if named not in (None, "text") and re.match(rb"(?i)\s*<(!doctype html|html|\?xml)", head):
+        raise source.fault("it is a web page, not the data. Download it again.")
+
+
+def _sniff_encoding(head: bytes, layout: Layout, source: Source, options: ReadOptions) -> Layout:
+    for mark, encoding in _BOMS:
+        if head.startswith(mark):
+            return replace(layout, encoding=encoding, bom_bytes=len(mark))
+    if options.encoding:
+        name = codecs.lookup(options.encoding).name
+        return replace(layout, encoding={"utf-8-sig": "utf-8", "utf-16": "utf-16-le"}.get(name, name))
+    even, odd, half = head[:512:2].count(0), head[1:512:2].count(0), len(head[:512]) // 2
+    if max(even, odd) > half // 2 + 1 and min(even, odd) <= half // 8:
+        encoding = "utf-16-le" if odd > even else "utf-16-be"
+        raise source.fault(f"it seems to be UTF-16 without a byte-order mark. Pass --encoding {encoding}.")
+    return layout
+
+
+def _leading_lines(head: bytes, is_whole: bool) -> list[bytes]:
+    lines = head.splitlines()
+    return list(itertools.islice(filter(bytes.strip, lines if is_whole else lines[:-1]), 16))
+
+
+def _values(lines: list[bytes]) -> Iterator[Any]:
+    """The lines that are JSON. A wrong encoding is each line's own fault, and does not hide the fields."""
+    for line in lines:
+        try:
+            yield json_values.parse(line if line.isascii() else line.decode(errors="replace").encode())
+        except fields.BadRecord:
+            continue
+
+
+def _text_format(head: bytes, is_whole: bool, named: str | None, options: ReadOptions) -> str:
+    """The name decides, unless it says little or the content plainly says otherwise."""
+    if named in ("json", "jsonl") or (named in (None, "text") and options.text_delimiter):
+        return named or "text"
+    if re.search(rb'(?m)^[ \t]*\{[ \t]*"', head[:4096]):
+        lines = _leading_lines(head, is_whole)
+        records = [value for value in _values(lines) if isinstance(value, dict)]
+        is_usable = named is None or any(fields.is_named(record, options) for record in records)
+        if is_usable and 2 * len(records) > len(lines):
+            return "json"
+    if named:
+        return named
+    # The first record may be too long to see, or written over several lines.
+    if re.match(rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*"', head):
+        return "json"
+    header = re.match(r"[\w.\"-]*([,;|\t])[\w.\",;|\t-]+(?=\r?\n)", head[:4096].decode(errors="replace"))
+    if header and fields.is_named(dict.fromkeys(header[0].replace('"', "").split(header[1]), ""), options):
+        return "tsv" if header[1] == "\t" else "csv"
+    return "text"
+
+
+def _json_format(head: bytes, is_whole: bool, named: str | None) -> str:
+    """Whether the records are one a line ("jsonl"), or in an array or over several lines each ("json")."""
+    start, lines = head.lstrip()[:1], _leading_lines(head, is_whole)
+    records = sum(1 for value in _values([line for line in lines if line.startswith(b"{")]))
+    if start == b"[":
+        # In an array, at most the last record's line lacks its comma.
+        is_closed = is_whole and head.rstrip().endswith(b"]")
+        return "jsonl" if records > 1 or (records and not is_closed and len(lines) == 2) else "json"
+    if start == b"{" and not records and lines:
+        is_spread = lines[0].strip() == b"{" or (named != "jsonl" and len(lines) > 1)
+        return "json" if is_spread or lines[0].rstrip().endswith(b"},") else "jsonl"
+    return "jsonl"
+
+
+def _sample_json(source: Source, reopen: Reopen, layout: Layout, options: ReadOptions) -> list[Any]:
+    sample: list[Any] = []
+    size = 0
+    for run in jsonl.stream_lines(utf8_blocks(reopen(), layout, source), layout, source, options, 1 << 16):
+        if not isinstance(run, jsonl.Lines):
+            break
+        sample += _values(jsonl.split(run)[: fields.SAMPLE_RECORDS - len(sample)])
+        size += run.size
+        # A huge first line must not decide alone, nor megabytes of bad ones hold everything up.
+        if len(sample) >= fields.SAMPLE_RECORDS or size >= _SAMPLE_BYTES * (1 if len(sample) > 2 else 64):
+            break
+    return sample

@@ -1,0 +1,165 @@
+"""Arrow data, wherever it comes from: Parquet, Arrow files and `datasets`."""
+
+import contextlib
+import io
+import json
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill import storage
+from tokenmill.sources import fields
+from tokenmill.sources.batch import Batch, Collector, from_column, leaf
+from tokenmill.sources.compression import BlockFile
+from tokenmill.sources.streams import opened
+from tokenmill.sources.types import Layout, ReadOptions, Source
+
+ARROW_FILE_MAGIC = b"ARROW1"
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+_BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+@contextlib.contextmanager
+def arrow_faults(source: Source, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise source.fault(f"the {kind} data is corrupt, or a part of it is too large for memory.") from None
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise source.fault(
+            f"the {kind} data is cut short or corrupt ({str(error).strip()[:200]}). "
+            "Download or write it again."
+        ) from None
+
+
+def _example(kind: pa.DataType) -> Any:
+    """A value of this type, as far as choosing a field goes."""
+    if pa.types.is_dictionary(kind):
+        return _example(kind.value_type)
+    if pa.types.is_struct(kind):
+        return {child.name: _example(child.type) for child in kind}
+    if kind in _TEXT_TYPES or kind in _BINARY_TYPES:
+        return ""
+    if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+        return []
+    return None if pa.types.is_null(kind) else 0
+
+
+def choose_columns(schema: pa.Schema, layout: Layout, source: Source, options: ReadOptions) -> Layout:
+    layout = fields.choose([_example(pa.struct(list(schema)))], layout, source, options)
+    kind = pa.struct(list(schema))
+    for key in layout.field:
+        if kind.get_field_index(key) < 0:
+            raise source.fault(f"it has two columns named {key!r}. Rename one.")
+        kind = kind.field(key).type
+    if layout.field and _example(kind) not in ("", None):
+        raise source.fault(
+            f"the column {'.'.join(layout.field)!r} holds {kind}, not strings. "
+            f"Its columns are {fields.listed(schema.names)}. Choose one with --text-field."
+        )
+    return layout
+
+
+def is_needed(column: str, layout: Layout) -> bool:
+    return fields.fold(column) in fields.CHAT_KEYS if layout.is_chat else column == layout.field[0]
+
+
+def _as_written(value: Any, kind: pa.DataType) -> Any:
+    """Undo what a table does to JSON: above all, each object gets the keys of the others, as nulls."""
+    if value is None:
+        return None
+    if pa.types.is_struct(kind):
+        return {
+            key: _as_written(item, kind.field(index).type)
+            for index, (key, item) in enumerate(value.items())
+            if item is not None
+        }
+    if pa.types.is_map(kind):
+        return {key: _as_written(item, kind.item_type) for key, item in value}
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_as_written(item, kind.value_type) for item in value]
+    if isinstance(value, str) and getattr(kind, "extension_name", None) == "arrow.json":
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def from_rows(rows: pa.RecordBatch, first_row: int, layout: Layout, options: ReadOptions) -> Batch:
+    if not layout.is_chat:
+        column = leaf(rows.column(layout.field[0]), layout.field[1:])
+        return from_column(column, first_row + np.arange(len(rows)), options)
+    rows = rows.select([index for index, name in enumerate(rows.schema.names) if is_needed(name, layout)])
+    kind, collector = pa.struct(list(rows.schema)), Collector(layout, options)
+    for index, record in enumerate(rows.to_struct_array()):
+        try:
+            collector.add(_as_written(record.as_py(), kind), first_row + index, ())
+        except UnicodeDecodeError as error:
+            collector.reject(first_row + index, fields.not_utf8(error.object[error.start]))
+    return collector.take()
+
+
+def read_rows(
+    parts: Iterable[pa.RecordBatch], layout: Layout, options: ReadOptions, run_bytes: int
+) -> Iterator[Batch]:
+    row = 1
+    for rows in parts:
+        step = max(1, len(rows) * run_bytes // max(1, rows.get_total_buffer_size()))
+        for start in range(0, len(rows), step):
+            yield from_rows(rows.slice(start, step), row + start, layout, options)
+        row += len(rows)
+
+
+@contextlib.contextmanager
+def open_arrow(
+    source: Source, blocks: Iterator[bytes], layout: Layout
+) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
+    """An Arrow file is an Arrow stream between a mark and an index, so both are read from the front."""
+    tail = b""
+
+    def watched() -> Iterator[bytes]:
+        nonlocal tail
+        for block in blocks:
+            tail = (tail + block[-8:])[-8:]
+            yield block
+
+    def whole(stream: Iterable[pa.RecordBatch], is_file: bool) -> Iterator[pa.RecordBatch]:
+        yield from stream
+        # Arrow takes a stream that was cut between two batches for a whole one.
+        rest = file.read(-1 if is_file else 1)
+        if not (tail.endswith(ARROW_FILE_MAGIC) if is_file else tail == _END_OF_STREAM and not rest):
+            raise pa.ArrowInvalid("it does not end with its end mark")
+
+    file = io.BufferedReader(BlockFile(watched()))
+    with arrow_faults(source, "Arrow"), contextlib.ExitStack() as stack:
+        is_file = file.peek(6).startswith(ARROW_FILE_MAGIC)
+        if is_file and source.path and layout.compression is None:
+            stored = stack.enter_context(opened(source))
+            # Mapped, because such a file may be one huge batch.
+            reader = pa.ipc.open_file(
+                storage.open_read(stored)
+                if storage.is_remote(stored.path)
+                else pa.memory_map(os.fsencode(stored.path))
+            )
+            yield reader.schema, _checked(map(reader.get_batch, range(reader.num_record_batches)))
+            return
+        file.read(8 if is_file else 0)
+        stream = pa.ipc.open_stream(file)
+        yield stream.schema, _checked(whole(stream, is_file))
+
+
+def _checked(parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Arrow trusts the offsets in a file, and corrupt ones would crash it. Bad UTF-8 is one row's fault."""
+    for rows in parts:
+        rows.validate()
+        for column in rows.columns:
+            is_text = column.type in _TEXT_TYPES
+            (column.view(_BINARY_TYPES[_TEXT_TYPES.index(column.type)]) if is_text else column).validate(
+                full=True
+            )
+        yield rows

@@ -1,0 +1,211 @@
+"""CSV and TSV.
+
+Python's reader, unlike Arrow's, tells which line a row came from and can go on after a stray quote.
+"""
+
+import csv
+import io
+import itertools
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from tokenmill.sources import fields
+from tokenmill.sources.batch import Batch, Collector, too_long
+from tokenmill.sources.compression import BlockFile
+from tokenmill.sources.types import Dialect, Layout, ReadOptions, Source
+
+_DELIMITERS = ",\t;|"
+_NO_DELIMITER = "\x1f"  # for a single column, whose commas need no quotes
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_DOUBLED_QUOTE = re.compile(r'(?m)(^|\t)"[^"\t\n]*""[^\t\n]')
+_MAX_TITLE_ROWS = 20
+_MAX_REREAD_LINES = 20
+_BAD_QUOTE = 'a quote in it is not closed, or not doubled. Write "" for a quote within a quoted cell.'
+
+Row = tuple[int, list[str] | str]  # its first line, and its cells or why it is rejected
+
+
+class _TooLong(Exception):
+    pass
+
+
+def _rows(file: io.TextIOBase, dialect: Dialect, options: ReadOptions) -> Iterator[Row]:
+    limit = options.max_record_bytes
+    # This limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(limit, csv.field_size_limit()))
+    again: deque[str] = deque()
+    taken: list[str] = []
+    line, size = 1, 0
+
+    def next_line() -> str:
+        nonlocal size
+        text = again.popleft() if again else file.readline(limit + 1)
+        taken.append(text)
+        size += len(text)
+        if size > limit:
+            raise _TooLong
+        return text
+
+    def start_reader() -> Iterator[list[str]]:
+        return csv.reader(
+            iter(next_line, ""),
+            delimiter=dialect.delimiter,
+            quoting=csv.QUOTE_MINIMAL if dialect.is_quoted else csv.QUOTE_NONE,
+            skipinitialspace=dialect.is_spaced,
+            strict=True,
+        )
+
+    reader = start_reader()
+    while True:
+        waiting = len(again)
+        try:
+            cells = next(reader, None)
+            if cells is None:
+                return
+            yield line, cells
+            line += len(taken)
+        except csv.Error:
+            # An open quote swallows the rows after it, so those are read again, though not without end.
+            lost = max(1, min(waiting, len(taken)) - _MAX_REREAD_LINES)
+            yield from ((line + index, _BAD_QUOTE) for index in range(lost))
+            again.extendleft(filter(None, reversed(taken[lost:])))
+            line, reader = line + lost, start_reader()
+        except _TooLong:
+            yield line, too_long(options)
+            line += len(taken) - 1 + _skip_row(file, taken, dialect.is_quoted)
+            reader = start_reader()
+        taken.clear()
+        size = 0
+
+
+def _skip_row(file: io.TextIOBase, taken: list[str], is_quoted: bool) -> int:
+    """Read past the rest of a row. Returns the lines that it ends."""
+    text, quotes = taken[-1], sum(part.count('"') for part in taken)
+    lines = 0
+    while text:
+        if text.endswith(("\n", "\r")):
+            lines += 1
+            if not (is_quoted and quotes % 2):
+                break
+        text = file.readline(1 << 20)
+        quotes += text.count('"')
+    return lines
+
+
+def _is_blank(cells: Iterable[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def _sample(head: str, dialect: Dialect, options: ReadOptions) -> list[Row]:
+    rows = _rows(io.StringIO(head, newline=""), dialect, options)
+    return list(itertools.islice((row for row in rows if not _is_blank(row[1])), fields.SAMPLE_RECORDS))
+
+
+def find_dialect(head: str, is_whole: bool, preferred: str, options: ReadOptions) -> Dialect | None:
+    """The best reading of `head`: one whose header names the text, and that the most rows fit."""
+    dialects = [
+        Dialect(delimiter, True) for delimiter in dict.fromkeys(preferred + _DELIMITERS + _NO_DELIMITER)
+    ]
+    # Many TSV files have no quoting, and their quotes are text.
+    if not _DOUBLED_QUOTE.search(head):
+        dialects.append(Dialect("\t", False))
+    found: list[tuple[tuple[float, ...], Dialect]] = []
+    for dialect in dialects:
+        rows = _sample(head, dialect, options)
+        start = _find_header(rows, options)
+        line, columns = rows[start or 0] if rows else (0, "")
+        if isinstance(columns, str) or (len(columns) == 1) != (dialect.delimiter == _NO_DELIMITER):
+            continue
+        if len(columns) > 1 and all(name.startswith(" ") and not name.endswith(" ") for name in columns[1:]):
+            dialect = replace(dialect, is_spaced=True)
+            rows = _sample(head, dialect, options)
+            columns = dict(rows).get(line, columns)
+        body = [cells for number, cells in (rows if is_whole else rows[:-1]) if number > line]
+        fitting = sum(isinstance(cells, list) and len(cells) == len(columns) for cells in body)
+        rank = (start is not None, len(columns) > 1, (fitting + 1) / (len(body) + 1), len(columns))
+        found.append((rank, replace(dialect, columns=tuple(columns), header_line=line)))
+    return max(found, key=lambda pair: pair[0])[1] if found else None
+
+
+def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
+    """The first row that names the text. Only titles, which fill fewer cells, may be above it."""
+    widest = 0
+    for index, (_, cells) in enumerate(rows[:_MAX_TITLE_ROWS]):
+        if isinstance(cells, str):
+            continue
+        width = sum(map(bool, cells))
+        if width > widest and fields.is_named(dict.fromkeys(cells, ""), options):
+            return index
+        # A header whose first column has no name, as pandas writes it, is no title.
+        if not cells[0] or (width > 1 and fields.has_label(cells)):
+            break
+        if not cells[0].lower().startswith("sep="):
+            widest = max(widest, width)
+    return None
+
+
+def sniff_delimited(
+    head: str, is_whole: bool, layout: Layout, source: Source, options: ReadOptions
+) -> Layout:
+    dialect = find_dialect(head, is_whole, "\t" if layout.format == "tsv" else ",", options)
+    if dialect is None:
+        if head.strip():
+            raise source.fault("its first row cannot be read as the names of columns. Add a header row.")
+        return layout
+    header = dict.fromkeys(filter(None, dialect.columns), "")
+    # To guess where no name is known might take the first document for the header.
+    if not (options.text_field or fields.is_named(header, options) or fields.has_label(dialect.columns)):
+        raise source.fault(
+            f"it has no obvious text field. Its first row is {fields.listed(dialect.columns)}. "
+            "Choose one with --text-field, or add a header row if that is none."
+        )
+    layout = fields.choose([header], replace(layout, dialect=dialect), source, options)
+    if layout.field and dialect.columns.count(layout.field[0]) > 1:
+        raise source.fault(f"it has two columns named {layout.field[0]!r}. Rename one.")
+    return layout
+
+
+def read_delimited(
+    blocks: Iterator[bytes], layout: Layout, options: ReadOptions, run_bytes: int
+) -> Iterator[Batch]:
+    dialect = layout.dialect
+    file = io.TextIOWrapper(io.BufferedReader(BlockFile(blocks)), "utf-8", "surrogateescape", newline="")
+    if dialect is None:
+        return
+    columns, collector = dialect.columns, Collector(layout, options)
+    wanted = columns.index(layout.field[0]) if layout.field else 0
+    for line, cells in _rows(file, dialect, options):
+        if line <= dialect.header_line or (len(cells) != len(columns) and _is_blank(cells)):
+            continue
+        if isinstance(cells, str):
+            collector.reject(line, cells)
+        elif problem := _problem(cells, columns):
+            collector.reject(line, problem)
+        elif layout.is_chat:
+            if not _is_blank(cells):
+                collector.add(
+                    {name: cell for name, cell in zip(columns, cells, strict=False) if cell}, line, ()
+                )
+        elif tuple(cells) != columns or len(columns) == 1:  # joining files repeats the header
+            collector.add(cells[wanted], line, ())
+        is_refusal = isinstance(cells, str) and cells == too_long(options)
+        if collector.size >= run_bytes or is_refusal:
+            yield replace(collector.take(), is_refusal=is_refusal)
+    if collector.size:
+        yield collector.take()
+
+
+def _problem(cells: list[str], columns: tuple[str, ...]) -> str | None:
+    if len(cells) < len(columns) and cells[0].startswith("```"):
+        return "it is a Markdown fence. Remove it."
+    if len(cells) != len(columns) and any([*cells[len(columns) :], *columns[len(cells) :]]):
+        return (
+            f"the header has {len(columns)} columns, but this row has {len(cells)}. "
+            "Put quotes around text that holds the delimiter or a line break."
+        )
+    for cell in cells:
+        if not cell.isascii() and (match := _UNDECODED.search(cell)):
+            return fields.not_utf8(ord(match[0]) - 0xDC00)
+    return None

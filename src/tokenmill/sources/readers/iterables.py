@@ -1,0 +1,97 @@
+"""Documents and records that a Python program hands over."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.sources import fields
+from tokenmill.sources.batch import MAX_DEPTH, Batch, Collector
+from tokenmill.sources.readers.arrow import choose_columns, read_rows
+from tokenmill.sources.types import BATCH_BYTES, Feed, Layout, ReadOptions, Source
+
+
+def feed_of(items: Iterable[Any]) -> Feed:
+    """A feed of record batches where `items` is Arrow data, else of its items."""
+    return Feed(_items(items), holds_bytes=False)
+
+
+def _items(items: Any) -> Iterator[Any]:
+    library = type(items).__module__.partition(".")[0]
+    if (
+        library == "datasets"
+        and getattr(items, "format", {}).get("type") != "custom"
+        and hasattr(items, "data")
+    ):
+        for table in items.with_format("arrow", columns=items.format["columns"]).iter(1000):
+            yield from table.combine_chunks().to_batches()
+    elif library == "pandas" and hasattr(items, "columns"):
+        # To iterate over a data frame would give the names of its columns.
+        names = list(items.columns)
+        yield from (_copy(dict(zip(names, row, strict=True))) for row in items.itertuples(index=False))
+    elif hasattr(items, "__arrow_c_stream__") and hasattr(items, "schema"):
+        yield from pa.RecordBatchReader.from_stream(items)
+    elif library == "datasets":
+        for record in map(_copy, items):
+            is_record = isinstance(record, dict)
+            yield {key: _without_nulls(value) for key, value in record.items()} if is_record else record
+    else:
+        yield from map(_copy, items)
+
+
+def _without_nulls(value: Any) -> Any:
+    """Rows that come from a table give each object the keys of the others, as nulls."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _copy(value: Any, depth: int = 0) -> Any:
+    """In plain containers, and safe from a generator that changes what it has yielded."""
+    if isinstance(value, str) or depth > MAX_DEPTH:
+        return value
+    if isinstance(value, Mapping):
+        return {key: _copy(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
+        return [_copy(item, depth + 1) for item in value]
+    if isinstance(value, pa.Scalar):
+        return value.as_py()
+    # How pandas spells a missing text.
+    is_missing = (isinstance(value, float) and math.isnan(value) and depth <= 1) or type(
+        value
+    ).__name__ == "NAType"
+    return None if is_missing else value
+
+
+def sniff_items(feed: Feed, source: Source, options: ReadOptions) -> Layout:
+    sample, size = [], 0
+    for item in itertools.islice(feed.peek(), fields.SAMPLE_RECORDS):
+        if isinstance(item, pa.RecordBatch):
+            return choose_columns(item.schema, Layout("table"), source, options)
+        if isinstance(item, os.PathLike):
+            raise source.fault("it yields paths, not documents. Give them as a list, such as sorted(paths).")
+        sample.append(item)
+        values = item.values() if isinstance(item, dict) else [item]
+        size += sum(len(value) for value in values if isinstance(value, str | bytes))
+        if size > BATCH_BYTES:
+            break
+    return fields.choose(sample, Layout("iterable"), source, options)
+
+
+def read_items(items: Iterator[Any], layout: Layout, options: ReadOptions, run_bytes: int) -> Iterator[Batch]:
+    if layout.format == "table":
+        yield from read_rows(items, layout, options, run_bytes)
+        return
+    collector = Collector(layout, options)
+    # Strings and records may be mixed, whichever came first.
+    field = layout.field or ("text",)
+    for number, item in enumerate(items, 1):
+        collector.add(item, number, field if isinstance(item, dict) else ())
+        if collector.size >= run_bytes:
+            yield collector.take()
+    if collector.size:
+        yield collector.take()

@@ -1,0 +1,254 @@
+"""JSON lines.
+
+Arrow parses a whole run of lines at once. Wherever it might disagree with reading them one by one, they
+are read one by one, so the result never depends on where a run was cut.
+"""
+
+import functools
+import re
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+from numpy.typing import NDArray
+
+from tokenmill import storage
+from tokenmill.sources.batch import (
+    MAX_DEPTH,
+    Batch,
+    Collector,
+    Positions,
+    from_column,
+    is_utf8,
+    leaf,
+    refusal,
+    text_array,
+    too_long,
+)
+from tokenmill.sources.compression import BLOCK_BYTES
+from tokenmill.sources.fields import BadRecord, Field, text_of
+from tokenmill.sources.readers import json_values
+from tokenmill.sources.readers.json_values import BOM, CLOSE, OPEN
+from tokenmill.sources.streams import CR, LF, find_byte, opened, whole_records
+from tokenmill.sources.types import BATCH_BYTES, Layout, ReadOptions, Source
+
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD]")
+_SPACE = b" \t\r"
+_IS_SPACE = np.isin(np.arange(256), list(_SPACE))
+# Below this, setting Arrow up costs more than it saves. Above, its block size overflows.
+_ARROW_BYTES = range(1 << 12, (1 << 31) - 1)
+_ARROW_BLOCK_BYTES = 1 << 18
+_SPARE_BYTES = 1 << 16  # read past a batch's end, so that its last line seldom needs another read
+
+
+class _Window(threading.local):
+    """What a thread reads into. Fresh memory for each batch would cost a page fault every 4 KB."""
+
+    def __init__(self) -> None:
+        self.data = bytearray(BATCH_BYTES + _SPARE_BYTES)
+
+
+_window = functools.cache(_Window)
+
+
+@dataclass(frozen=True, slots=True)
+class Lines:
+    """Whole lines, not yet parsed: the first `size` bytes of `data`."""
+
+    data: bytes | bytearray
+    size: int
+    first_line: int
+    layout: Layout
+
+    def part(self, start: int, end: int) -> bytes:
+        return bytes(memoryview(self.data)[start:end])
+
+
+def stream_lines(
+    blocks: Iterator[bytes], layout: Layout, source: Source, options: ReadOptions, run_bytes: int
+) -> Iterator[Lines | Batch]:
+    line_break = LF
+    if layout.format == "json":
+        blocks, line_break = json_values.one_value_a_line(blocks, source), CR
+    for line, run in whole_records(blocks, b"\n", run_bytes, options.max_record_bytes, line_break):
+        yield (refusal(line, layout, options) if run is None else Lines(run, len(run), line, layout))
+
+
+def read_range(
+    source: Source, layout: Layout, start: int, stop: int, options: ReadOptions
+) -> Iterator[Batch]:
+    """The lines that begin within bytes `start` to `stop` of a plain file, numbered from 1."""
+    size = source.size or 0
+    with opened(source) as file:
+        position = layout.bom_bytes
+        if start > position:
+            position = _next_line(file, start - 1, stop)
+        line = 1
+        while position < stop:
+            count = -(-(stop - position) // BATCH_BYTES)
+            goal = (stop - position) // count
+            held = min(goal + _SPARE_BYTES, size - position)
+            data: bytes | bytearray = _window().data
+            storage.read_into(file, position, memoryview(data)[:held])
+            end = data.find(b"\n", goal - 1, held) + 1 or data.rfind(b"\n", 0, held) + 1
+            if not end:
+                end = _next_line(file, position + held, size) - position
+                if end - 1 > options.max_record_bytes:
+                    yield replace(refusal(line, layout, options), line_count=1)
+                    position, line = position + end, line + 1
+                    continue
+                data = storage.read_range(file, position, end)
+            batches = parse(Lines(data, end, line, layout), options)
+            del data
+            for batch in batches:
+                yield batch
+                line += batch.line_count
+            position += end
+
+
+def _next_line(file: storage.PinnedFile, position: int, stop: int) -> int:
+    """Just past the first line feed from `position` on, else `stop`."""
+    step = 1 << 16
+    while position < stop:
+        data = storage.read_range(file, position, min(step, stop - position))
+        if (found := data.find(b"\n")) >= 0:
+            return position + found + 1
+        position, step = position + len(data), min(4 * step, 4 * BLOCK_BYTES)
+    return stop
+
+
+def split(lines: Lines) -> list[bytes]:
+    """The lines that are not blank."""
+    return list(filter(None, map(_stripped, lines.part(0, lines.size).split(b"\n"))))
+
+
+def _stripped(line: bytes) -> bytes:
+    # Joining files puts their byte-order marks in the middle.
+    return line.strip(_SPACE).removeprefix(BOM).lstrip(_SPACE)
+
+
+def parse(lines: Lines, options: ReadOptions) -> Iterator[Batch]:
+    """One batch, unless many lines are bad: the build may then stop before the rest are parsed."""
+    layout, view = lines.layout, np.frombuffer(lines.data, np.uint8, lines.size)
+    ends = find_byte(view, LF)
+    if view[-1] != LF:
+        ends = np.append(ends, len(view))
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    line_count, indices = len(ends), np.flatnonzero(starts < ends)
+    starts, ends = starts[indices], ends[indices]
+    is_too_long = ends - starts > options.max_record_bytes
+    use_arrow = bool(layout.field) and lines.size in _ARROW_BYTES and not is_too_long.any()
+    if use_arrow or layout.format == "json":
+        _trim(view, starts, ends)
+    if layout.format == "json":
+        numbers = lines.first_line + np.searchsorted(find_byte(view, CR), starts)
+    else:
+        numbers = lines.first_line + indices
+    if use_arrow:
+        filled = starts < ends
+        column = _parse_at_once(lines, starts[filled], ends[filled])
+        if column is not None:
+            yield replace(
+                from_column(column, numbers[filled], options, is_checked=True), line_count=line_count
+            )
+            return
+    collector = Collector(layout, options)
+    for start, end, number, is_refused in zip(
+        starts.tolist(), ends.tolist(), numbers.tolist(), is_too_long.tolist(), strict=True
+    ):
+        if is_refused:
+            collector.reject(number, too_long(options))
+        elif data := _stripped(lines.part(start, end)):
+            _parse_alone(data, number, layout, collector)
+        if collector.has_many_rejects:
+            yield replace(collector.take(), is_refusal=True)
+    yield replace(collector.take(), line_count=line_count)
+
+
+def _parse_alone(data: bytes, number: int, layout: Layout, collector: Collector) -> None:
+    try:
+        # In JSON that parses, only an escape can spell a surrogate.
+        sound_size = None if _SURROGATE_ESCAPE.search(data) else len(data)
+        collector.add(json_values.parse(data, layout.field), number, layout.field, sound_size)
+    except BadRecord as error:
+        # Arrow overlooks some misspelt values, such as nan, in the fields that it ignores. A line that it
+        # would take among others must be taken alone too.
+        column = (
+            _parse_at_once(Lines(data, len(data), number, layout), np.array([0]), np.array([len(data)]))
+            if layout.field
+            else None
+        )
+        if column is None:
+            collector.reject(number, str(error))
+        else:
+            collector.add(column.view(pa.large_binary())[0].as_py(), number, ())
+
+
+def _trim(view: NDArray[np.uint8], starts: Positions, ends: Positions) -> None:
+    """Move the bounds past any usual amount of white space."""
+    for bounds, step, inside in ((starts, 1, 0), (ends, -1, -1)):
+        moving = np.arange(len(starts))
+        for _ in range(64):
+            moving = moving[starts[moving] < ends[moving]]
+            moving = moving[_IS_SPACE[view[bounds[moving] + inside]]]
+            if not len(moving):
+                break
+            bounds[moving] += step
+
+
+def _parse_at_once(lines: Lines, starts: Positions, ends: Positions) -> pa.Array | None:
+    """The texts, or None unless every line is one sound record."""
+    view, field = np.frombuffer(lines.data, np.uint8, lines.size), lines.layout.field
+    # In valid JSON "}" is followed by "{" only between records. So each line holds at least one record,
+    # and where there are as many records as lines, exactly one.
+    if not len(starts) or (view[starts] != OPEN).any() or (view[ends - 1] != CLOSE).any():
+        return None
+    buffer = pa.py_buffer(view)
+    if not _arrow_is_strict() and not is_utf8(text_array(buffer, np.array([0, lines.size]))):
+        return None
+    # Arrow's working memory is several times a block. Small blocks reuse it, which nearly halves the time.
+    # It cuts them at carriage returns too, which the elements of an array are full of.
+    longest = lines.size if lines.layout.format == "json" else int(np.diff(ends, prepend=0).max())
+    column = _read_column(buffer, field, max(_ARROW_BLOCK_BYTES, longest + 1))
+    if column is None or len(column) != len(starts):
+        return None
+    # To Arrow, a field that is missing or spelled in another case is null too.
+    doubtful = np.flatnonzero(column.is_null().to_numpy(False)).tolist() if column.null_count else []
+    if not _arrow_is_strict():
+        brackets = np.sort(np.concatenate([find_byte(view, OPEN), find_byte(view, ord("["))]))
+        counts = np.searchsorted(brackets, ends) - np.searchsorted(brackets, starts)
+        doubtful += np.flatnonzero(counts > MAX_DEPTH).tolist()
+    for index in doubtful:
+        try:
+            text = text_of(json_values.parse(lines.part(starts[index], ends[index]), field), field)
+        except BadRecord:
+            return None
+        if text and not column[index].is_valid:
+            return None
+    return column if _arrow_is_strict() or is_utf8(column) else None
+
+
+def _read_column(buffer: pa.Buffer, field: Field, block_size: int = _ARROW_BLOCK_BYTES) -> pa.Array | None:
+    try:
+        kind = pa.large_string()
+        for key in reversed(field):
+            kind = pa.struct([(key, kind)])
+        table = pyarrow.json.read_json(
+            pa.BufferReader(buffer),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=block_size),
+            pyarrow.json.ParseOptions(pa.schema(list(kind)), unexpected_field_behavior="ignore"),
+        )
+    except (pa.ArrowException, UnicodeError):
+        return None
+    column = table.column(0)
+    return leaf(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(), field[1:])
+
+
+@functools.cache
+def _arrow_is_strict() -> bool:
+    """Older releases let invalid UTF-8 and any nesting through, and need two more passes over the bytes."""
+    probes = (b'{"a":"\xff"}', b'{"a":' + b"[" * MAX_DEPTH + b"]" * MAX_DEPTH + b"}")
+    return all(_read_column(pa.py_buffer(probe), ("text",)) is None for probe in probes)

@@ -1,0 +1,190 @@
+"""Parquet, by row group and column."""
+
+import contextlib
+import functools
+import io
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenmill import storage
+from tokenmill.sources.batch import Batch, refusal
+from tokenmill.sources.readers.arrow import arrow_faults, from_rows, is_needed
+from tokenmill.sources.streams import opened
+from tokenmill.sources.types import BATCH_BYTES, Layout, ReadOptions, Source
+
+_FETCH_BYTES = 32 << 20  # of a remote file: fetched at once, while as much again is being read
+_GAP_BYTES = 1 << 16  # unwanted bytes that cost less than another request
+# Dictionary encoding hides how long rows are, so sizes alone do not bound a batch.
+_MAX_ROWS = 1024
+
+
+class RowGroup(NamedTuple):
+    number: int
+    first_row: int
+    rows: int
+    text_bytes: int  # of the needed columns, uncompressed
+    ranges: list[tuple[int, int]]  # where those columns are stored
+
+
+class _Fetched(io.RawIOBase):
+    """A remote file that serves from memory the ranges fetched ahead."""
+
+    def __init__(self, file: storage.PinnedFile) -> None:
+        self.ranges: dict[int, bytes] = {}
+        self.stored, self._size, self._position = file, file.info.size, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1, /) -> bytes:
+        start, size = self._position, max(0, min(size, self._size - self._position))
+        self._position += size
+        for first, data in self.ranges.items():
+            if first <= start and start + size <= first + len(data):
+                return data[start - first : start - first + size]
+        return storage.read_range(self.stored, start, size)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+@contextlib.contextmanager
+def _open_stored(source: Source) -> Iterator[Any]:
+    with opened(source) as stored, arrow_faults(source, "Parquet"):
+        if storage.is_remote(stored.path):
+            yield _Fetched(stored)
+        else:
+            with pa.OSFile(os.fsencode(stored.path)) as file:
+                yield file
+
+
+@functools.lru_cache(16)
+def footer(source: Source) -> pq.FileMetaData:
+    with _open_stored(source) as file:
+        return pq.read_metadata(file)
+
+
+@contextlib.contextmanager
+def spooled(blocks: Iterator[bytes], source: Source) -> Iterator[tuple[Any, pq.FileMetaData]]:
+    """Parquet is read from its end, so what cannot seek goes to a temporary file first."""
+    with tempfile.TemporaryFile() as file, arrow_faults(source, "Parquet"):
+        file.writelines(blocks)
+        yield file, pq.read_metadata(file)
+
+
+def _needed_leaves(metadata: pq.FileMetaData, layout: Layout) -> list[int]:
+    reader = pq.ParquetFile(pa.BufferReader(b""), metadata=metadata).reader
+    return [
+        index
+        for index, path in enumerate(reader.column_paths)
+        if is_needed(path[0], layout) and tuple(path[: len(layout.field)]) == layout.field
+    ]
+
+
+def row_groups(metadata: pq.FileMetaData, layout: Layout) -> list[RowGroup]:
+    leaves, groups, row = _needed_leaves(metadata, layout), [], 1
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        columns = [group.column(index) for index in leaves]
+        starts = [
+            min(filter(None, (part.dictionary_page_offset, part.data_page_offset)), default=0)
+            for part in columns
+        ]
+        ranges = [
+            (start, start + part.total_compressed_size) for start, part in zip(starts, columns, strict=True)
+        ]
+        text_bytes = sum(part.total_uncompressed_size for part in columns)
+        groups.append(RowGroup(number, row, group.num_rows, text_bytes, ranges))
+        row += group.num_rows
+    return groups
+
+
+def read_stored(
+    source: Source,
+    groups: Sequence[RowGroup],
+    layout: Layout,
+    options: ReadOptions,
+    run_bytes: int = BATCH_BYTES,
+) -> Iterator[Batch]:
+    metadata = footer(source)
+    with _open_stored(source) as file:
+        if not isinstance(file, _Fetched):
+            yield from read_groups(file, metadata, groups, layout, options, run_bytes)
+            return
+        for span, ranges in _fetch_ahead(file.stored, groups):
+            file.ranges = ranges
+            yield from read_groups(file, metadata, span, layout, options, run_bytes)
+
+
+def read_groups(
+    file: Any,
+    metadata: pq.FileMetaData,
+    groups: Sequence[RowGroup],
+    layout: Layout,
+    options: ReadOptions,
+    run_bytes: int,
+) -> Iterator[Batch]:
+    buffer_size = BATCH_BYTES if isinstance(file, _Fetched) else 1 << 16
+    reader = pq.ParquetFile(
+        file, metadata=metadata, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
+    ).reader
+    leaves = _needed_leaves(metadata, layout)
+    for group in groups:
+        if group.rows == 1 and group.text_bytes > options.max_record_bytes:
+            yield refusal(group.first_row, layout, options)
+            continue
+        step = min(_MAX_ROWS, max(1, group.rows * run_bytes // max(1, group.text_bytes)))
+        row = group.first_row
+        for rows in (
+            reader.iter_batches(step, [group.number], leaves, use_threads=False) if group.rows else ()
+        ):
+            yield from_rows(rows, row, layout, options)
+            row += len(rows)
+        if row != group.first_row + group.rows:
+            raise pa.ArrowInvalid(f"row group {group.number} does not hold its {group.rows:,} rows")
+
+
+def _fetch_ahead(
+    file: storage.PinnedFile, groups: Sequence[RowGroup]
+) -> Iterator[tuple[list[RowGroup], dict[int, bytes]]]:
+    spans: list[list[RowGroup]] = []
+    size = 0
+    for group in groups:
+        stored = sum(stop - start for start, stop in group.ranges)
+        if not spans or size + stored > _FETCH_BYTES:
+            spans.append([])
+            size = 0
+        spans[-1].append(group)
+        size += stored
+    with ThreadPoolExecutor(4) as pool:
+        fetches = (
+            {
+                start: pool.submit(storage.read_range, file, start, stop - start)
+                for start, stop in _coalesce(span)
+            }
+            for span in spans
+        )
+        ahead = next(fetches, {})
+        for span in spans:
+            current, ahead = ahead, next(fetches, {})
+            yield span, {start: future.result() for start, future in current.items()}
+
+
+def _coalesce(span: list[RowGroup]) -> list[tuple[int, int]]:
+    """The requests that cover the span. A column too large to hold is left to be read as it is needed."""
+    merged: list[tuple[int, int]] = []
+    for start, stop in sorted(part for group in span for part in group.ranges):
+        if merged and start - merged[-1][1] <= min(_GAP_BYTES, (stop - start) // 4):
+            start = merged.pop()[0]
+        merged.append((start, stop))
+    return [(start, stop) for start, stop in merged if stop - start <= 2 * _FETCH_BYTES]

@@ -1,0 +1,169 @@
+"""Cutting the inputs into tasks, by their content alone."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import xxhash
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.sources import fields, file_names
+from tokenmill.sources.detect import expected_field, sniff
+from tokenmill.sources.types import Feed, Inputs, Layout, ReadOptions, Source
+
+if TYPE_CHECKING:
+    from tokenmill.sources.readers.parquet import RowGroup
+
+_MIN_UNIT_BYTES, _MAX_UNIT_BYTES, _MAX_UNITS = 16 << 20, 512 << 20, 4000
+_MAX_CARRIED_BYTES = 24 << 20
+_BYTES_A_TOKEN = 4
+# Opening a file takes as long as reading this much of one.
+_LOCAL_FILE_BYTES, _REMOTE_FILE_BYTES = 8 << 10, 256 << 10
+
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    """Whole files, not yet looked into."""
+
+    files: tuple[Source, ...]
+    expected_field: str | None
+    feed: Feed | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ByteRange:
+    file: Source
+    layout: Layout
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True, slots=True)
+class RowGroups:
+    file: Source
+    layout: Layout
+    groups: tuple["RowGroup", ...]
+
+
+Piece = Files | ByteRange | RowGroups
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    key: str  # a digest of the split, the names, sizes and stamps, and the range
+    split: str
+    sources: tuple[int, ...]  # indices into Inputs.sources
+    size: int  # stored bytes covered; 0 if unknown
+    is_stream: bool  # it may yield several units, which carry their bytes
+    portable: bool  # small when pickled, and readable by another machine
+    piece: Piece = field(repr=False)
+    carried_bytes: int = field(repr=False)  # of each unit of a stream
+
+
+def digest(*parts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(ascii(parts).encode())
+
+
+def _weight(source: Source) -> int:
+    """About the bytes of text in a file, from its listing alone."""
+    is_parquet = file_names.format_of(source.name) == "parquet"
+    expansion = 4 if file_names.is_compressed(source.name) else 2 if is_parquet else 1
+    opening = _REMOTE_FILE_BYTES if storage.is_remote(source.path or "") else _LOCAL_FILE_BYTES
+    return max(opening, expansion * (source.size or 0))
+
+
+def default_unit_bytes(inputs: Inputs, most_tokens: int | None = None) -> int:
+    """A unit becomes a file, so units grow with the input to keep their number in the thousands."""
+    total, size = sum(map(_weight, inputs.sources)), _MIN_UNIT_BYTES
+    if most_tokens is not None:
+        total = min(total, most_tokens * _BYTES_A_TOKEN)
+    while size < _MAX_UNIT_BYTES and total > size * _MAX_UNITS:
+        size *= 2
+    return size
+
+
+def cut(
+    inputs: Inputs,
+    options: ReadOptions,
+    unit_bytes: int | None = None,
+    wanted: Callable[[str], bool] = lambda split: True,
+) -> Iterator[Task]:
+    """The tasks, in input order. A file is opened only when its turn comes, and small ones not at all.
+
+    Files of a split that is no longer `wanted` are passed over.
+    """
+    size = unit_bytes or default_unit_bytes(inputs)
+    expected = expected_field(inputs, options)
+    for indices in _group(inputs.sources, size):
+        files = tuple(inputs.sources[index] for index in indices)
+        if not wanted(files[0].split):
+            continue
+        whole = Files(files, expected, inputs.feeds.get(indices[0]))
+        identity = digest(files[0].split, [(file.name, file.size, file.stamp) for file in files])
+        for place, stored, is_stream, piece in _pieces(whole, options, size):
+            carried = min(size, _MAX_CARRIED_BYTES)
+            key = digest(identity, place, is_stream and carried)
+            yield Task(
+                key, files[0].split, tuple(indices), stored, is_stream, whole.feed is None, piece, carried
+            )
+
+
+def _group(sources: tuple[Source, ...], unit_bytes: int) -> Iterator[list[int]]:
+    group: list[int] = []
+    room = 0
+    for index, source in enumerate(sources):
+        weight = unit_bytes + 1 if source.path is None else _weight(source)
+        if group and (weight > room or source.split != sources[group[0]].split):
+            yield group
+            group = []
+        room = (room if group else unit_bytes) - weight
+        group.append(index)
+    if group:
+        yield group
+
+
+def _pieces(whole: Files, options: ReadOptions, unit_bytes: int) -> Iterator[tuple[object, int, bool, Piece]]:
+    """For each: its place in the files, the stored bytes that it covers, and whether it is a stream."""
+    file, size = whole.files[0], sum(file.size or 0 for file in whole.files)
+    if len(whole.files) > 1 or whole.feed or file_names.is_compressed(file.name):
+        yield None, size, len(whole.files) == 1, whole
+        return
+    try:
+        layout = sniff(file, None, options)
+        fields.check_agreement(layout, whole.expected_field, file)
+    except TokenmillError:
+        # Reading it raises the same error, but only if the build gets that far.
+        yield None, size, False, whole
+        return
+    is_plain = layout.compression is None and layout.encoding == "utf-8" and not layout.ends_lines_with_cr
+    if layout.format == "jsonl" and is_plain and size:
+        count = -(-size // unit_bytes)
+        for start, stop in itertools.pairwise(size * index // count for index in range(count + 1)):
+            yield (start, stop), stop - start, False, ByteRange(file, layout, start, stop)
+    elif layout.format == "parquet" and is_plain:
+        yield from _row_groups(file, layout, unit_bytes)
+    else:
+        is_one_document = layout.format == "text" and is_plain and not options.text_delimiter
+        yield None, size, not is_one_document, whole
+
+
+def _row_groups(file: Source, layout: Layout, unit_bytes: int) -> Iterator[tuple[object, int, bool, Piece]]:
+    from tokenmill.sources.readers import parquet
+
+    groups = parquet.row_groups(parquet.footer(file), layout)
+    total = sum(group.text_bytes for group in groups)
+    start = done = held = 0
+    for stop in range(1, len(groups) + 1):
+        held += groups[stop - 1].text_bytes
+        if stop == len(groups) or held + groups[stop].text_bytes > unit_bytes:
+            stored = (file.size or 0) * (done + held) // max(1, total) - (file.size or 0) * done // max(
+                1, total
+            )
+            # A huge row group cannot be entered in the middle, but as a stream it still feeds every core.
+            is_stream = held > 4 * unit_bytes
+            yield (start, stop), stored, is_stream, RowGroups(file, layout, tuple(groups[start:stop]))
+            start, done, held = stop, done + held, 0
+    if not groups:
+        yield None, file.size or 0, False, RowGroups(file, layout, ())

@@ -1,0 +1,163 @@
+"""From tasks to units, and from units to batches."""
+
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import xxhash
+
+from tokenmill.sources import fields
+from tokenmill.sources.batch import Batch, merge, offsets_of
+from tokenmill.sources.compression import decompress
+from tokenmill.sources.detect import reopener, sniff, sniff_bytes
+from tokenmill.sources.readers import arrow, jsonl
+from tokenmill.sources.readers.csv import read_delimited
+from tokenmill.sources.readers.iterables import read_items
+from tokenmill.sources.readers.text import read_text
+from tokenmill.sources.streams import utf8_blocks
+from tokenmill.sources.tasks import ByteRange, Files, Piece, RowGroups, Task, digest
+from tokenmill.sources.types import BATCH_BYTES, Feed, Layout, ReadOptions, Source
+
+# JSON is parsed when its unit is read, on any core. Other formats are parsed in finding where records end.
+Run = jsonl.Lines | Batch
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    key: str  # unique in a build, and the same in the next run if the input is
+    size: int  # stored bytes consumed
+    content: Piece | tuple[Run, ...] = field(repr=False)
+
+
+@dataclass(slots=True)
+class _Meter:
+    """Counts the stored bytes that a stream has consumed."""
+
+    consumed: int = 0
+
+    def through(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        for block in blocks:
+            self.consumed += len(block)
+            yield block
+
+
+def units(task: Task, options: ReadOptions) -> Generator[Unit, None, None]:
+    """At least one unit. Together their sizes make the task's, where that is known."""
+    if not task.is_stream:
+        yield Unit(task.key, task.size, task.piece)
+        return
+    held: list[Run] = []
+    meter, size, reported, number = _Meter(), 0, 0, 0
+
+    def unit(consumed: int) -> Unit:
+        # Nothing but its content says whether a pipe or an iterable is the same as last time.
+        marks = [_content_hash(run) if not task.portable else _extent(run) for run in held]
+        return Unit(digest(task.key, number, marks), consumed - reported, tuple(held))
+
+    run_bytes = min(task.carried_bytes, BATCH_BYTES)
+    for _, run in _runs(task.piece, options, run_bytes, meter):
+        held.append(run)
+        size += run.size
+        if size >= task.carried_bytes or (isinstance(run, Batch) and run.is_refusal):
+            consumed = min(meter.consumed, task.size or meter.consumed)
+            yield unit(consumed)
+            held, size, reported, number = [], 0, consumed, number + 1
+    if held or not number or reported < task.size:
+        yield unit(task.size or meter.consumed)
+
+
+def _extent(run: Run) -> tuple[object, int]:
+    return run.first_line if isinstance(run, jsonl.Lines) else (run.line[:1].tolist(), len(run)), run.size
+
+
+def _content_hash(run: Run) -> str:
+    if isinstance(run, jsonl.Lines):
+        return digest(run.first_line, run.layout, xxhash.xxh3_128_hexdigest(run.data))
+    state = xxhash.xxh3_128(ascii((run.records, run.rejects)).encode())
+    parts: list[Any] = [run.line, run.repaired]
+    if run.texts is not None:
+        parts += [offsets_of(run.texts), run.texts.buffers()[2]]
+    for part in parts:
+        state.update(part)
+    return state.hexdigest()
+
+
+def read(unit: Unit, options: ReadOptions) -> Iterator[Batch]:
+    """The unit's documents. A bad record is a reject; only a fault of a whole file raises."""
+    content = unit.content
+    if isinstance(content, ByteRange):
+        return jsonl.read_range(content.file, content.layout, content.start, content.stop, options)
+    runs = (
+        ((0, run) for run in content)
+        if isinstance(content, tuple)
+        else _runs(content, options, BATCH_BYTES, _Meter())
+    )
+    return merge((source, batch) for source, run in runs for batch in _parsed(run, options))
+
+
+def _parsed(run: Run, options: ReadOptions) -> Iterable[Batch]:
+    if isinstance(run, Batch):
+        return [run]
+    return (replace(batch, line_count=0) for batch in jsonl.parse(run, options))
+
+
+def _runs(piece: Piece, options: ReadOptions, run_bytes: int, meter: _Meter) -> Iterator[tuple[int, Run]]:
+    if isinstance(piece, RowGroups):
+        from tokenmill.sources.readers import parquet
+
+        stored = sum(stop - start for group in piece.groups for start, stop in group.ranges)
+        rows = sum(group.rows for group in piece.groups)
+        for batch in parquet.read_stored(piece.file, piece.groups, piece.layout, options, run_bytes):
+            meter.consumed += stored * len(batch) // rows
+            yield 0, batch
+        return
+    assert isinstance(piece, Files)
+    for index, source in enumerate(piece.files):
+        for run in _file_runs(source, piece.feed, piece.expected_field, options, run_bytes, meter):
+            yield index, run
+
+
+def _file_runs(
+    source: Source,
+    feed: Feed | None,
+    expected: str | None,
+    options: ReadOptions,
+    run_bytes: int,
+    meter: _Meter,
+) -> Iterator[Run]:
+    if feed is None:
+        reopen = reopener(source)
+        layout, stored = sniff_bytes(source, reopen, options), reopen()
+    else:
+        layout, stored = sniff(source, feed, options), feed.take()
+    fields.check_agreement(layout, expected, source)
+    if feed and not feed.holds_bytes:
+        return read_items(stored, layout, options, run_bytes)
+    stored = meter.through(stored)
+    if layout.format in ("parquet", "arrow"):
+        return _table_runs(source, decompress(stored, layout.compression, source), layout, options, run_bytes)
+    blocks = utf8_blocks(stored, layout, source)
+    if layout.format in ("csv", "tsv"):
+        return read_delimited(blocks, layout, options, run_bytes)
+    if layout.format == "text":
+        return read_text(blocks, layout, options, run_bytes)
+    return jsonl.stream_lines(blocks, layout, source, options, run_bytes)
+
+
+def _table_runs(
+    source: Source, blocks: Iterator[bytes], layout: Layout, options: ReadOptions, run_bytes: int
+) -> Iterator[Batch]:
+    if layout.format == "arrow":
+        with arrow.open_arrow(source, blocks, layout) as (_, parts):
+            yield from arrow.read_rows(parts, layout, options, run_bytes)
+        return
+    from tokenmill.sources.readers import parquet
+
+    if layout.compression is None:
+        groups = parquet.row_groups(parquet.footer(source), layout)
+        yield from parquet.read_stored(source, groups, layout, options, run_bytes)
+        return
+    with parquet.spooled(blocks, source) as (file, metadata):
+        yield from parquet.read_groups(
+            file, metadata, parquet.row_groups(metadata, layout), layout, options, run_bytes
+        )

@@ -1,0 +1,1 @@
+"""Holding a fast engine to the reference's ids: probes, single characters, and samples of the input."""

@@ -1,0 +1,141 @@
+"""Tokens with a role: which they are, and which of them separates documents."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.dataset.manifest import TokenizerInfo
+from tokenmill.errors import UsageError, printable
+from tokenmill.tokenizer.definition import reference, reference_ids
+from tokenmill.tokenizer.types import Indices, Tokenizer
+from tokenmill.tokenizer.vocabulary import token_bytes
+
+# No file says what a token is for, so the spellings in common use are listed, in lower case.
+USUAL_SPELLINGS = {
+    "bos": {"<s>", "<bos>", "[bos]", "<|bos|>", "<|begin_of_text|>", "<｜begin▁of▁sentence｜>"},
+    "eos": {"</s>", "<eos>", "[eos]", "<|eos|>", "<|end_of_text|>", "<|endoftext|>", "<｜end▁of▁sentence｜>"},
+    "pad": {"<pad>", "[pad]", "<|pad|>", "<|padding|>"},
+}  # fmt: skip
+END_OF_TURN = {
+    "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|eom|>", "<end_of_turn>", "<turn|>", "<|end|>",
+    "<|return|>", "<|call|>", "<|end_of_turn|>", "<|endofturn|>", "[|endofturn|]", "<|end_of_turn_token|>",
+    "<|end_of_msg|>", "<|assistant_end|>",
+}  # fmt: skip
+
+_PLACEHOLDER = re.compile("reserved|unused|dummy|extra_id|place.?holder|special_[0-9]|control_[0-9]", re.I)
+_LISTED = 100
+
+
+def spelled_as(tokens: dict[str, int], spellings: set[str]) -> list[int]:
+    return [id for text, id in tokens.items() if text.lower() in spellings]
+
+
+def token_text(tokenizer: Tokenizer, id: int) -> str:
+    for text, control_id in tokenizer.control.items():
+        if control_id == id:
+            return text
+    return token_bytes(tokenizer)[id].decode(errors="replace")
+
+
+def _in_common_use(tokenizer: Tokenizer) -> dict[str, int]:
+    return dict([item for item in tokenizer.control.items() if not _PLACEHOLDER.search(item[0])][:_LISTED])
+
+
+def info(tokenizer: Tokenizer) -> TokenizerInfo:
+    roles = (tokenizer.bos, tokenizer.eos, tokenizer.pad, *tokenizer.end_of_turn)
+    return TokenizerInfo(
+        name=tokenizer.name,
+        content_hash=tokenizer.content_hash,
+        vocabulary_hash=tokenizer.vocabulary_hash,
+        vocab_size=tokenizer.vocab_size,
+        bos=tokenizer.bos,
+        eos=tokenizer.eos,
+        pad=tokenizer.pad,
+        end_of_turn=list(tokenizer.end_of_turn),
+        special_tokens=_in_common_use(tokenizer)
+        | {token_text(tokenizer, id): id for id in roles if id is not None},
+    )
+
+
+def find_control(tokenizer: Tokenizer, ids: NDArray[np.integer[Any]]) -> Indices:
+    """The positions of control tokens in `ids`."""
+    control = np.array(sorted(tokenizer.control.values()), np.int64)
+    if not len(control):
+        return np.empty(0, np.int64)
+    # Control ids cluster at the ends of a vocabulary, so one comparison or two rule out nearly every token.
+    edges = np.concatenate([[-1], control, [tokenizer.vocab_size]])
+    widest = int(np.argmax(np.diff(edges)))
+    low, high = int(edges[widest]), int(edges[widest + 1])
+    if not len(ids) or (ids.max() < high and (low < 0 or ids.min() > low)):
+        return np.empty(0, np.int64)
+    is_outside = ids >= high
+    if low >= 0:
+        is_outside |= ids <= low
+    candidates = np.flatnonzero(is_outside)
+    return candidates[np.isin(ids[candidates], control)]
+
+
+def _list(tokenizer: Tokenizer, ids: Iterable[int]) -> str:
+    return printable(", ".join(f"{token_text(tokenizer, id)} ({id})" for id in ids))
+
+
+def _end_of_text(tokenizer: Tokenizer) -> int:
+    usual = spelled_as(tokenizer.control, USUAL_SPELLINGS["eos"])
+    eos = tokenizer.eos
+    if eos is not None and token_text(tokenizer, eos).lower() in USUAL_SPELLINGS["eos"]:
+        return eos
+    if eos is None or eos in tokenizer.end_of_turn:
+        if len(usual) == 1:
+            return usual[0]
+    elif not usual and not tokenizer.chat_templates:  # in a chat model, an unfamiliar EOS may end turns
+        return eos
+    likely = [id for id in (*usual, eos, tokenizer.pad) if id is not None]
+    candidates = list(dict.fromkeys([*likely, *_in_common_use(tokenizer).values()]))[:12]
+    found = f"The candidates: {_list(tokenizer, candidates)}." if candidates else "It has no control tokens."
+    raise UsageError(
+        f"Cannot tell which token of {tokenizer.name} ends a text. {found} "
+        "Choose the separator with --eod ID or --eod TEXT, or go without one with --eod none."
+    )
+
+
+def _id_of_text(tokenizer: Tokenizer, text: str) -> int:
+    if text in tokenizer.control:
+        return tokenizer.control[text]
+    if not re.search("[\ud800-\udfff]", text):
+        (ids,) = reference_ids(tokenizer, "parse", [text])
+        if len(ids) == 1 and token_text(tokenizer, int(ids[0])) == text:
+            return int(ids[0])
+        if (id := reference(tokenizer).token_to_id(text)) is not None:
+            return int(id)
+    control = _list(tokenizer, list(_in_common_use(tokenizer).values())[:12]) or "none"
+    raise UsageError(
+        f"--eod {text!r} is not one token of {tokenizer.name}. Give auto, eos, pad, none, an id or "
+        f"a token's text. Its control tokens: {control}."
+    )
+
+
+def choose_eod(tokenizer: Tokenizer, spec: str | int) -> int | None:
+    """The id to put after each document. `spec` is what `--eod` takes."""
+    text = str(spec)
+    if text == "none":
+        return None
+    if text == "auto":
+        return _end_of_text(tokenizer)
+    if text in ("eos", "pad"):
+        named = tokenizer.eos if text == "eos" else tokenizer.pad
+        if named is None:
+            raise UsageError(
+                f"{tokenizer.name} names no {text} token. Use --eod auto, or give an id or a token's text."
+            )
+        return named
+    if not re.fullmatch("-?[0-9]{1,18}", text):
+        return _id_of_text(tokenizer, text)
+    id = int(text)
+    if not 0 <= id < tokenizer.vocab_size or not token_text(tokenizer, id):
+        raise UsageError(
+            f"--eod {id}: {tokenizer.name} has no such id. Its highest is {tokenizer.vocab_size - 1}."
+        )
+    return id

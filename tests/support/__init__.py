@@ -1,0 +1,1 @@
+"""Helpers and stand-in servers that several test files share."""
