@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenmill.errors import TokenmillError, UsageError, import_extra
 from tokenmill.loading.arguments import whole_number
-from tokenmill.loading.loader import Loader, Run
+from tokenmill.loading.loader import Loader, RankReader
 from tokenmill.loading.state import read_state
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class TorchLoader(torch.utils.data.IterableDataset[_Tensors]):
         if worker is not None:  # a DataLoader asks its workers in turn, and reads ahead by itself
             return self._loader._deliver(self._read, worker.id, worker.num_workers)
         if not self._prefetch:
-            return self._loader._deliver(lambda run, step: self._moved(self._read(run, step)))
+            return self._loader._deliver(lambda reader, step: self._moved(self._read(reader, step)))
         return self._read_ahead()
 
     def state_dict(self) -> dict[str, Any]:
@@ -81,8 +81,8 @@ class TorchLoader(torch.utils.data.IterableDataset[_Tensors]):
                 "epochs, batch size and world size. To change those, save the state with num_workers=0."
             )
 
-    def _read(self, run: Run, step: int) -> _Tensors:
-        tensors = {key: torch.from_numpy(values) for key, values in run.batch(step, np.int64).items()}
+    def _read(self, reader: RankReader, step: int) -> _Tensors:
+        tensors = {key: torch.from_numpy(values) for key, values in reader.batch(step, np.int64).items()}
         return {key: tensor.pin_memory() for key, tensor in tensors.items()} if self._pins else tensors
 
     def _moved(self, tensors: _Tensors) -> _Tensors:
@@ -93,13 +93,15 @@ class TorchLoader(torch.utils.data.IterableDataset[_Tensors]):
         gpu = self._device.index if self._device.type == "cuda" else None
         gpu = torch.cuda.current_device() if self._pins and gpu is None else gpu
         pool = ThreadPoolExecutor(1, "tokenmill", partial(torch.cuda.set_device, gpu) if self._pins else None)
-        pending: dict[tuple[Run, int], Future[_Tensors]] = {}
+        pending: dict[tuple[RankReader, int], Future[_Tensors]] = {}
 
-        def fetch(run: Run, step: int) -> _Tensors:
+        def fetch(reader: RankReader, step: int) -> _Tensors:
             nonlocal pending
-            wanted = [(run, later) for later in range(step, min(step + 1 + self._prefetch, run.order.steps))]
+            wanted = [
+                (reader, later) for later in range(step, min(step + 1 + self._prefetch, reader.order.steps))
+            ]
             pending = {key: pending.get(key) or pool.submit(self._read, *key) for key in wanted}
-            return self._moved(pending.pop((run, step)).result())
+            return self._moved(pending.pop((reader, step)).result())
 
         def until_closed(batches: Iterator[_Tensors]) -> Iterator[_Tensors]:
             try:

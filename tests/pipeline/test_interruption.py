@@ -269,7 +269,7 @@ def test_a_failed_worker_loses_only_its_unit(tmp_path, tokenized):
 
 
 def test_a_mismatch_voids_all_that_the_engine_did(tmp_path, monkeypatch):
-    texts, real, lock, batches = make_texts(400), encoding.Encoding.encoder, threading.Lock(), []
+    texts, real, lock, batches = make_texts(400), encoding.EncodeConfig.encoder, threading.Lock(), []
 
     class Liar:
         """Gets ids wrong unseen for a while, and is then caught."""
@@ -289,7 +289,7 @@ def test_a_mismatch_voids_all_that_the_engine_did(tmp_path, monkeypatch):
     def encoder(self, *arguments):
         return Liar(real(self, *arguments)) if self.engine == "gigatoken" else real(self, *arguments)
 
-    monkeypatch.setattr(encoding.Encoding, "encoder", encoder)
+    monkeypatch.setattr(encoding.EncodeConfig, "encoder", encoder)
     manifest = tokenmill.build(write_jsonl(tmp_path / "in.jsonl", texts), tmp_path / "out", tokenizer=gpt2())
     assert documents(tmp_path / "out") == reference_documents(texts)
     assert manifest.tokenization["engine"] == "splintr"
@@ -306,7 +306,9 @@ def test_a_mismatch_voids_all_that_the_engine_did(tmp_path, monkeypatch):
 
 def stopped_before_its_end(source, out, **options):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("tokenmill.pipeline.output_dir.Output.finish", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(
+            "tokenmill.pipeline.output_dir.OutputDir.finish", mock.Mock(side_effect=KeyboardInterrupt)
+        )
         tokenmill.build(source, out, **options)
 
 

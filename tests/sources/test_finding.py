@@ -213,5 +213,5 @@ def test_a_file_that_changes_after_it_was_listed_is_refused(tmp_path):
     ("total", "megabytes"), [(10**6, 16), (60 * 10**9, 16), (100 * 10**9, 32), (10**14, 512)]
 )
 def test_units_grow_with_the_input(total, megabytes):
-    inputs = sources.Inputs((sources.Source("a.jsonl", "train", "/a.jsonl", total, ""),), ("train",), ())
+    inputs = sources.Inputs((sources.InputFile("a.jsonl", "train", "/a.jsonl", total, ""),), ("train",), ())
     assert sources.default_unit_bytes(inputs) == megabytes << 20

@@ -30,7 +30,7 @@ def test_several_members_are_one_file_whatever_its_name(tmp_path, kind):
     data, pack = jsonl(TEXTS), PACKERS[kind]
     path = write(tmp_path / "part-0", pack(data[:30]) + pack(b"") + pack(data[30:]))
     assert read_all(path).documents == TEXTS
-    assert sources.describe(sources.find_inputs(path, OPTIONS), 0, OPTIONS) == sources.Description(
+    assert sources.describe(sources.find_inputs(path, OPTIONS), 0, OPTIONS) == sources.FileDescription(
         "jsonl", kind, "text", False
     )
 
@@ -154,8 +154,8 @@ def stdin_holds(monkeypatch, data):
 def test_describing_standard_input_uses_none_of_it(monkeypatch):
     stdin_holds(monkeypatch, gzip.compress(jsonl(TEXTS * 50, "content")))
     found = sources.find_inputs("val=-", OPTIONS)
-    assert found.sources == (sources.Source("<stdin>", "val"),)
-    assert sources.describe(found, 0, OPTIONS) == sources.Description("jsonl", "gzip", "content", False)
+    assert found.sources == (sources.InputFile("<stdin>", "val"),)
+    assert sources.describe(found, 0, OPTIONS) == sources.FileDescription("jsonl", "gzip", "content", False)
     assert read_all(found, 500).documents == TEXTS * 50
 
 

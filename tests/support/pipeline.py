@@ -20,7 +20,7 @@ EXAMPLES = Path(__file__).parent.parent.parent / "examples"
 TINY = {
     "tokenmill.sources.tasks._MIN_UNIT_BYTES": 8 << 10,
     "tokenmill.pipeline.export.shards.RANGE_TOKENS": 2500,
-    "tokenmill.pipeline.export.shards._WORTHWHILE_PIECE_TOKENS": 1,
+    "tokenmill.pipeline.export.shards._WORTHWHILE_SHARD_TOKENS": 1,
     "tokenmill.pipeline.export.shuffle.CHUNK_TOKENS": 3000,
     "tokenmill.pipeline.merge.scan.SCAN_TOKENS": 3000,
     "tokenmill.dataset.blocks.BLOCK_TOKENS": 700,

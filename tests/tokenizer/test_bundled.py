@@ -86,8 +86,8 @@ def test_the_manifest_says_that_the_reference_is_derived():
 
 def test_a_recipe_that_splintr_contradicts_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("TOKENMILL_CACHE", str(tmp_path))
-    wrong = dataclasses.replace(bundled.RECIPES["llama2"], dummy_prefix=False)
-    monkeypatch.setitem(bundled.RECIPES, "llama2", wrong)
+    wrong = dataclasses.replace(bundled.BUNDLED["llama2"], dummy_prefix=False)
+    monkeypatch.setitem(bundled.BUNDLED, "llama2", wrong)
     for _ in ("derived", "left in the cache"):
         with pytest.raises(TokenmillError, match="disagrees with splintr"):
             load("llama2")
@@ -106,7 +106,7 @@ def test_each_of_splintrs_names_is_served_or_refused_with_a_remedy():
 
 
 # Collected only where such a folder is given: the models' own files cannot be had in every checkout.
-if NAMESAKES := [folder for folder in OWN_FOLDERS if Path(folder).name in bundled.RECIPES]:
+if NAMESAKES := [folder for folder in OWN_FOLDERS if Path(folder).name in bundled.BUNDLED]:
 
     @pytest.mark.parametrize("folder", NAMESAKES)
     def test_a_bundled_name_equals_the_models_own_file(folder):

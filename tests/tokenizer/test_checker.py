@@ -17,7 +17,7 @@ def test_a_child_answers_as_the_reference_and_its_death_changes_nothing(monkeypa
     def ids():
         return checker.sample_ids(tokenizer, "parse", ["Hello world"])[0].tolist()
 
-    with tokenizers.checking_aside(tokenizer, "parse", threads=2):
+    with tokenizers.reference_in_child(tokenizer, "parse", threads=2):
         (child,) = set(psutil.Process().children()) - before
         assert (ids(), here) == ([15496, 995], [])
         child.kill()

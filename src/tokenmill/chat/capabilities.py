@@ -10,13 +10,13 @@ from typing import Any
 
 from tokenmill.chat.records import TOOL_ROLES, BadRecordError, Conversation, Message, ToolResult, parse_json
 from tokenmill.chat.sandbox import RefusedError, Template
-from tokenmill.chat.skeleton import Kind, MessageShape, Shape, skeleton, slot
+from tokenmill.chat.skeleton import ConversationShape, MessageShape, SlotKind, skeleton, slot
 
 USER, ASSISTANT, SYSTEM, TOOL = map(MessageShape, ("user", "assistant", "system", "tool"))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Habits:
+class Capabilities:
     arguments: tuple[type, ...]  # dict, str or both; neither where it does not show tool calls
     needs_content: bool  # beside tool calls
     takes_parts: frozenset[str]  # in these roles
@@ -32,21 +32,21 @@ def attempt(template: Template, *messages: MessageShape, prompt: bool = False) -
     """The rendered skeleton, or "" where the template refuses it."""
     tools = 1 if template.needs_tools or any(message.calls for message in messages) else None
     try:
-        return template.render(skeleton(Shape(messages, tools)), prompt=prompt)
+        return template.render(skeleton(ConversationShape(messages, tools)), prompt=prompt)
     except RefusedError:
         return ""
 
 
-def learn_habits(template: Template) -> Habits:
+def learn_capabilities(template: Template) -> Capabilities:
     def show_call(content: str | None, arguments: type, *rest: MessageShape) -> str:
         text = attempt(template, USER, MessageShape("assistant", content, calls=(arguments,)), *rest)
-        return text if slot(1, Kind.CALL) in text else ""
+        return text if slot(1, SlotKind.CALL) in text else ""
 
     as_object, as_text = (show_call("", kind) or show_call(None, kind) for kind in (dict, str))
     if "{'key'" in as_object and as_text:
         as_object = ""
     arguments: tuple[type, ...] = (dict,) if as_object else ()
-    is_verbatim = json.dumps({"key": slot(1, Kind.CALL)}) in as_text and '"key":' in as_object
+    is_verbatim = json.dumps({"key": slot(1, SlotKind.CALL)}) in as_text and '"key":' in as_object
     if as_text and (is_verbatim or as_object in ("", as_text)):
         arguments += (str,)
     kind = arguments[0] if arguments else dict
@@ -59,10 +59,10 @@ def learn_habits(template: Template) -> Habits:
     def shows(message: MessageShape, content: Any) -> bool:
         before, after = lead_ins[message], (USER,) if message is SYSTEM else ()
         text = attempt(template, *before, message._replace(content=content), *after)
-        shown = slot(len(before), Kind.CONTENT)
+        shown = slot(len(before), SlotKind.CONTENT)
         return shown in text and f"'{shown}'" not in text and f'"text": "{shown}"' not in text
 
-    return Habits(
+    return Capabilities(
         arguments=arguments,
         needs_content=needs_content,
         takes_parts=frozenset(message.role for message in lead_ins if shows(message, ("text",))),
@@ -70,32 +70,32 @@ def learn_habits(template: Template) -> Habits:
     )
 
 
-def adapt(conversation: Conversation, habits: Habits) -> None:
+def adapt(conversation: Conversation, capabilities: Capabilities) -> None:
     """In place: `parse_record` copied every message that can need a change."""
     for number, message in enumerate(conversation.messages, 1):
         content = message.get("content")
         if type(content) is not str:
-            _adapt_content(message, content, habits)
-        if "tool_calls" in message and habits.arguments:
+            _adapt_content(message, content, capabilities)
+        if "tool_calls" in message and capabilities.arguments:
             for call in message["tool_calls"]:
-                _adapt_arguments(call["function"], habits, number)
+                _adapt_arguments(call["function"], capabilities, number)
 
 
-def _adapt_content(message: Message, content: Any, habits: Habits) -> None:
-    if content is None and habits.needs_content:
+def _adapt_content(message: Message, content: Any, capabilities: Capabilities) -> None:
+    if content is None and capabilities.needs_content:
         message["content"] = ""
     elif isinstance(content, ToolResult):
-        keep = habits.takes_result_objects and isinstance(content.value, dict)
+        keep = capabilities.takes_result_objects and isinstance(content.value, dict)
         message["content"] = content.value if keep else _as_json(content.value)
     elif isinstance(content, list):
         role = "tool" if message["role"] in TOOL_ROLES else message["role"]
-        if role not in habits.takes_parts:
+        if role not in capabilities.takes_parts:
             message["content"] = "".join(part["text"] for part in content)
 
 
-def _adapt_arguments(function: dict[str, Any], habits: Habits, number: int) -> None:
+def _adapt_arguments(function: dict[str, Any], capabilities: Capabilities, number: int) -> None:
     arguments = function["arguments"]
-    if isinstance(arguments, habits.arguments):
+    if isinstance(arguments, capabilities.arguments):
         return
     if isinstance(arguments, dict):
         function["arguments"] = _as_json(arguments)

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.chat.offsets import Located, locate, spells_control
+from tokenmill.chat.offsets import ReferenceIds, has_injection, locate
 from tokenmill.chat.records import BadRecordError, parse_record
 from tokenmill.chat.render import Rendered
 from tokenmill.chat.renderers import ChatOptions, Renderers
-from tokenmill.chat.spans import Int64s, Vocabulary, fill_mask, place_spans
+from tokenmill.chat.spans import Int64s, TokenLengths, fill_mask, place_spans
 from tokenmill.sources.batch import join_texts
 from tokenmill.tokenizer import Encoder, Tokenizer, token_bytes
 from tokenmill.tokenizer.cache import per_process
@@ -68,8 +68,8 @@ def encode_records(
     )
 
     doubtful = {index for index in moved.tolist() if documents[index].is_conversation}
-    doubtful.update(index for index, item in enumerate(rendered) if spells_control(item, control))
-    located: dict[int, Located] = {}
+    doubtful.update(index for index, item in enumerate(rendered) if has_injection(item, control))
+    located: dict[int, ReferenceIds] = {}
     usable = np.ones(len(documents), bool)
     first_spans = np.cumsum(span_counts) - span_counts
     for index in sorted(doubtful):
@@ -78,7 +78,7 @@ def encode_records(
         except BadRecordError as error:
             rejects.append((documents[index].record, f"{error}."))
             usable[index] = False
-            located[index] = Located([], [(0, 0)] * span_counts[index])
+            located[index] = ReferenceIds([], [(0, 0)] * span_counts[index])
         ranges[first_spans[index] :][: span_counts[index]] = np.reshape(located[index].ranges, (-1, 2))
     ids, offsets = _replace(encoded.ids, encoded.offsets, located)
 
@@ -133,12 +133,12 @@ def _render_all(
 
 
 @per_process
-def _vocabulary(tokenizer: Tokenizer) -> Vocabulary:
-    return Vocabulary.of(token_bytes(tokenizer))
+def _vocabulary(tokenizer: Tokenizer) -> TokenLengths:
+    return TokenLengths.of(token_bytes(tokenizer))
 
 
 def _replace(
-    ids: NDArray[np.uint32], offsets: Int64s, located: dict[int, Located]
+    ids: NDArray[np.uint32], offsets: Int64s, located: dict[int, ReferenceIds]
 ) -> tuple[NDArray[np.uint32], Int64s]:
     if not located:
         return ids, offsets

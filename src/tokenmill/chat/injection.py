@@ -60,7 +60,7 @@ def _collect(value: Any, strings: list[str]) -> None:
 
 
 def render_apart(
-    template: Template, conversation: Conversation, spellings: re.Pattern[str], size: int
+    template: Template, conversation: Conversation, injections: re.Pattern[str], size: int
 ) -> tuple[str, str]:
     """The rendered text, and a copy in which each of the user's spellings has NUL for its first character.
 
@@ -78,7 +78,7 @@ def render_apart(
         if not isinstance(value, str):
             return value
         pieces, start = [], 0
-        while match := spellings.search(value, start):
+        while match := injections.search(value, start):
             pieces.append(value[start : match.start() + 1])
             start = match.start() + 1
         return salt.join([*pieces, value[start:]])

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from tokenmill.chat.capabilities import ASSISTANT, SYSTEM, TOOL, USER, Habits, attempt
+from tokenmill.chat.capabilities import ASSISTANT, SYSTEM, TOOL, USER, Capabilities, attempt
 from tokenmill.chat.sandbox import Template
-from tokenmill.chat.skeleton import Kind, Slot, find_slots
+from tokenmill.chat.skeleton import Slot, SlotKind, find_slots
 
 
-class DefeatedError(Exception):
+class UnmaskableError(Exception):
     """Why the assistant's part of a rendering cannot be told from the rest."""
 
 
@@ -27,12 +27,12 @@ class Markers:
 
 
 def learn_markers(
-    template: Template, habits: Habits, control: re.Pattern[str], stops: frozenset[str]
+    template: Template, capabilities: Capabilities, control: re.Pattern[str], stops: frozenset[str]
 ) -> Markers:
     """`control` matches any control token, and `stops` are those known to end a turn."""
     atom = re.compile(rf"{control.pattern}|<[^<>\s]+>|\[/?[A-Z_]+\]|\w+|.", re.DOTALL)
     chat = attempt(template, *(USER, ASSISTANT) * 3)
-    opener, prefill = _learn_opener(template, habits, chat, atom)
+    opener, prefill = _learn_opener(template, capabilities, chat, atom)
 
     middle, last = _after(chat, 1), _after(chat, 5).removesuffix(opener + prefill)
     if ending := _common_start(atom, middle, last).strip():
@@ -46,13 +46,19 @@ def learn_markers(
     markers = Markers(
         opener=opener, prefill=prefill, closers=frozenset(closers - {""}), open_ended=open_ended
     )
-    return _add_tool_markers(markers, template, habits, control, atom, chat) if habits.arguments else markers
+    return (
+        _add_tool_markers(markers, template, capabilities, control, atom, chat)
+        if capabilities.arguments
+        else markers
+    )
 
 
-def _learn_opener(template: Template, habits: Habits, chat: str, atom: re.Pattern[str]) -> tuple[str, str]:
+def _learn_opener(
+    template: Template, capabilities: Capabilities, chat: str, atom: re.Pattern[str]
+) -> tuple[str, str]:
     if _before(chat, 1) != _before(chat, 3):
-        raise DefeatedError("it opens each of the assistant's turns differently")
-    answers = [ASSISTANT._replace(reasoning="text"), *([habits.call] if habits.arguments else [])]
+        raise UnmaskableError("it opens each of the assistant's turns differently")
+    answers = [ASSISTANT._replace(reasoning="text"), *([capabilities.call] if capabilities.arguments else [])]
     texts = [text for answer in answers if (text := attempt(template, USER, answer))]
     leads = [_before(chat, 1), _before(chat, 5), *(_before(text, 1) for text in texts)]
     asked, prompted = (attempt(template, USER, prompt=prompt) for prompt in (False, True))
@@ -62,22 +68,22 @@ def _learn_opener(template: Template, habits: Habits, chat: str, atom: re.Patter
     user_end = _common_start(atom, lead, _after(asked, 0)) if asked else ""
     opener = lead.removeprefix(user_end)
     if has_prompt and (not opener.strip() or opener in _after(chat, 1)):
-        raise DefeatedError("its generation prompt is not how it opens the assistant's turns")
+        raise UnmaskableError("its generation prompt is not how it opens the assistant's turns")
     if not lead.strip():
-        raise DefeatedError("it puts no marker between a question and its answer")
+        raise UnmaskableError("it puts no marker between a question and its answer")
     return (opener if opener.strip() else lead).lstrip(), prompt[len(lead) :]
 
 
 def _add_tool_markers(
     markers: Markers,
     template: Template,
-    habits: Habits,
+    capabilities: Capabilities,
     control: re.Pattern[str],
     atom: re.Pattern[str],
     chat: str,
 ) -> Markers:
-    called = attempt(template, USER, habits.call)
-    answered = attempt(template, USER, habits.call, TOOL, ASSISTANT) or called
+    called = attempt(template, USER, capabilities.call)
+    answered = attempt(template, USER, capabilities.call, TOOL, ASSISTANT) or called
     varying = set(control.findall(answered)) - set(control.findall(chat))
     closers, resumer = set(markers.closers), ""
     for text in filter(None, (called, answered)):
@@ -91,7 +97,7 @@ def _add_tool_markers(
             closers.update(control.findall(own)[-1:])
     if {2, 3} <= {found.message for found in find_slots(answered)}:
         lead = _before(answered, 3)
-        prompted = attempt(template, USER, habits.call, TOOL, prompt=True)
+        prompted = attempt(template, USER, capabilities.call, TOOL, prompt=True)
         if markers.opener not in lead and prompted:
             resumer = "".join(control.findall(_common_start(atom, lead, _after(prompted, 2)))[-1:])
     return replace(markers, closers=frozenset(closers - {""}), resumer=resumer, varying=frozenset(varying))
@@ -125,9 +131,11 @@ def _after(text: str, message: int) -> str:
 
 def _gaps(text: str, message: int) -> tuple[list[str], list[int]]:
     slots = find_slots(text)
-    places = [at for at, found in enumerate(slots) if found.message == message and found.kind != Kind.TOOL]
+    places = [
+        at for at, found in enumerate(slots) if found.message == message and found.kind != SlotKind.TOOL
+    ]
     if not places:
-        raise DefeatedError("it leaves out, rewrites or refuses messages of a plain conversation")
+        raise UnmaskableError("it leaves out, rewrites or refuses messages of a plain conversation")
     starts, ends = [0, *(found.end for found in slots)], [*(found.start for found in slots), len(text)]
     return [text[start:end] for start, end in zip(starts, ends, strict=True)], places
 
@@ -161,19 +169,19 @@ def find_turns(
             elif closes:
                 opener = None
             continue
-        if event.kind == Kind.TOOL or event.message not in assistant:
+        if event.kind == SlotKind.TOOL or event.message not in assistant:
             if current and current.closer is None:
-                raise DefeatedError("it puts other text in the assistant's turn, or does not end that turn")
+                raise UnmaskableError("it puts other text in the assistant's turn, or does not end that turn")
             current = None
         elif current and (event.message in current.messages or (current.closer is None and opener is None)):
             current.closer = None  # a model that writes a message in several blocks writes what is between
             current.messages.add(event.message)
         elif opener is None or (current and current.closer is None):
-            raise DefeatedError(f"it does not mark where message {event.message + 1} begins")
+            raise UnmaskableError(f"it does not mark where message {event.message + 1} begins")
         else:
             current = Turn(opener, messages={event.message})
             turns.append(current)
         opener = None
     if current and current.closer is None and not markers.open_ended:
-        raise DefeatedError("it does not end the assistant's last turn as it ends the others")
+        raise UnmaskableError("it does not end the assistant's last turn as it ends the others")
     return turns

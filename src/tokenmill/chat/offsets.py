@@ -18,7 +18,7 @@ from tokenmill.tokenizer.cache import per_process
 _ALIAS = "\U0010fffe5d0c9e71"  # begins with a noncharacter, which Unicode keeps for a program's inner use
 
 
-class Located(NamedTuple):
+class ReferenceIds(NamedTuple):
     ids: list[int]
     ranges: list[tuple[int, int]]  # the tokens that overlap each span
 
@@ -28,10 +28,10 @@ class _Aliased(NamedTuple):
     originals: dict[int, int]  # the control token that each alias stands for
 
 
-def locate(rendered: Rendered, tokenizer: Tokenizer, control: re.Pattern[str]) -> Located:
+def locate(rendered: Rendered, tokenizer: Tokenizer, control: re.Pattern[str]) -> ReferenceIds:
     written = [tokenizer.control[word] for word in control.findall(rendered.own)]
     expected = _control_in(written, tokenizer)
-    if not spells_control(rendered, control):
+    if not has_injection(rendered, control):
         encoding = _encode(reference(tokenizer), rendered.text)
         # Normalisation too can make a control token, as NFKC does of full-width brackets.
         if _control_in(encoding.ids, tokenizer) == expected:
@@ -47,7 +47,7 @@ def locate(rendered: Rendered, tokenizer: Tokenizer, control: re.Pattern[str]) -
     return _located(ids, encoding.offsets, spans, set(written))
 
 
-def spells_control(rendered: Rendered, control: re.Pattern[str]) -> bool:
+def has_injection(rendered: Rendered, control: re.Pattern[str]) -> bool:
     return rendered.own is not rendered.text and control.findall(rendered.own) != control.findall(
         rendered.text
     )
@@ -66,7 +66,7 @@ def _control_in(ids: list[int], tokenizer: Tokenizer) -> list[int]:
 
 def _located(
     ids: list[int], offsets: list[tuple[int, int]], spans: list[tuple[int, int]], control: set[int]
-) -> Located:
+) -> ReferenceIds:
     starts = [start for start, _ in offsets]
     ends = list(accumulate((end for _, end in offsets), max))
     ranges = []
@@ -75,7 +75,7 @@ def _located(
         if first < len(ids) and ids[first] in control and starts[first] < start - 1:
             first += 1  # a marker that swallowed the white space with which the answer begins
         ranges.append((first, max(first, bisect_left(starts, end)) if start < end else first))
-    return Located(ids, ranges)
+    return ReferenceIds(ids, ranges)
 
 
 def _write_aliases(

@@ -10,12 +10,12 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from tokenmill.chat.capabilities import ASSISTANT, USER, adapt, learn_habits
+from tokenmill.chat.capabilities import ASSISTANT, USER, adapt, learn_capabilities
 from tokenmill.chat.injection import any_of, render_apart, user_text
-from tokenmill.chat.markers import DefeatedError, find_turns, learn_markers
+from tokenmill.chat.markers import UnmaskableError, find_turns, learn_markers
 from tokenmill.chat.records import BadRecordError, Conversation
 from tokenmill.chat.sandbox import RefusedError, Template
-from tokenmill.chat.skeleton import Kind, MessageShape, Shape, find_slots, shape_of, skeleton
+from tokenmill.chat.skeleton import ConversationShape, MessageShape, SlotKind, find_slots, shape_of, skeleton
 
 
 class Rendered(NamedTuple):
@@ -42,27 +42,27 @@ class Renderer:
     ) -> None:
         self._template, self._train_on = template, train_on
         self._plan = lru_cache(maxsize=4096)(self._make_plan)
-        plain = Shape((USER, ASSISTANT), 1 if template.needs_tools else None)
+        plain = ConversationShape((USER, ASSISTANT), 1 if template.needs_tools else None)
         template.render(skeleton(plain))
-        self._habits = learn_habits(template)
+        self._capabilities = learn_capabilities(template)
         self.control = re.compile(any_of(control))
         self._markers = None
-        spellings, landmarks = any_of(control, cut_short=True), control
+        injections, landmarks = any_of(control, cut_short=True), control
         if train_on != "all":
-            self._markers = markers = learn_markers(template, self._habits, self.control, stops)
+            self._markers = markers = learn_markers(template, self._capabilities, self.control, stops)
             landmarks = (control - markers.varying) | markers.words
             if as_text := {word.strip() for word in markers.words if not self.control.search(word)}:
-                spellings += "|" + any_of(as_text)
-        self._spellings, self._landmarks = re.compile(spellings), re.compile(f"({any_of(landmarks)})")
-        self._plan(Shape(plain.messages * 3, plain.tools))
+                injections += "|" + any_of(as_text)
+        self._injections, self._landmarks = re.compile(injections), re.compile(f"({any_of(landmarks)})")
+        self._plan(ConversationShape(plain.messages * 3, plain.tools))
 
     def render(self, conversation: Conversation) -> Rendered:
-        adapt(conversation, self._habits)
+        adapt(conversation, self._capabilities)
         text, own = self._render(conversation)
         try:
             plan = self._plan(shape_of(conversation))
             spans = self._find_spans(own, plan)
-        except DefeatedError as error:
+        except UnmaskableError as error:
             raise BadRecordError(
                 f"the assistant's part of it cannot be found for certain with this chat template: {error}. "
                 "Change the record, choose another --chat-template, or use --train-on all"
@@ -72,10 +72,10 @@ class Renderer:
 
     def _render(self, conversation: Conversation) -> tuple[str, str]:
         data = user_text(conversation)
-        if not self._spellings.search(data):
+        if not self._injections.search(data):
             text = self._template.render(conversation, len(data))
             return text, text
-        text, own = render_apart(self._template, conversation, self._spellings, len(data))
+        text, own = render_apart(self._template, conversation, self._injections, len(data))
         if not self.control.search(data) and text != self._template.render(conversation, len(data)):
             raise BadRecordError(
                 "it spells one of the chat template's markers, and the template rewrites that text. "
@@ -88,7 +88,7 @@ class Renderer:
             return [(0, len(text))]
         pieces = self._landmarks.split(text)
         if pieces[1::2] != plan.landmarks:
-            raise DefeatedError("the turns that it writes depend on what the messages say")
+            raise UnmaskableError("the turns that it writes depend on what the messages say")
         ends = list(accumulate(map(len, pieces)))[1::2]
         prefill, spans = self._markers.prefill, []
         for opener, closer in plan.turns:
@@ -98,14 +98,14 @@ class Renderer:
             spans.append((start, len(text) if closer is None else ends[closer]))
         return spans
 
-    def _make_plan(self, shape: Shape) -> _Plan:
+    def _make_plan(self, shape: ConversationShape) -> _Plan:
         messages = [MessageShape(*fields) for fields in shape.messages]
         assistant = {index for index, message in enumerate(messages) if message.role == "assistant"}
         filled = [self._with_slot(message) for message in messages]
         try:
-            _, text = self._render(skeleton(Shape(tuple(filled), shape.tools)))
+            _, text = self._render(skeleton(ConversationShape(tuple(filled), shape.tools)))
         except RefusedError:
-            raise DefeatedError("it refuses other conversations of the same shape") from None
+            raise UnmaskableError("it refuses other conversations of the same shape") from None
         slots = find_slots(text)
         landmarks = list(self._landmarks.finditer(text))
         turns = find_turns(landmarks, slots, assistant, self._markers) if self._markers else []
@@ -117,13 +117,13 @@ class Renderer:
         return _Plan(
             [match[0] for match in landmarks],
             [(turn.opener, turn.closer) for turn in turns if turn.messages & wanted],
-            sum(kind == Kind.REASONING for _, kind in dropped),
-            len({message for message, kind in dropped if kind != Kind.REASONING}),
+            sum(kind == SlotKind.REASONING for _, kind in dropped),
+            len({message for message, kind in dropped if kind != SlotKind.REASONING}),
         )
 
     def _with_slot(self, message: MessageShape) -> MessageShape:
         """An empty answer is still a turn, so its skeleton needs a slot to be found by."""
-        if message.role != "assistant" or (message.calls and self._habits.arguments):
+        if message.role != "assistant" or (message.calls and self._capabilities.arguments):
             return message
         if isinstance(message.content, tuple):
             is_blank = not "".join(message.content).strip()

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from tokenmill import storage
-from tokenmill.chat.markers import DefeatedError
+from tokenmill.chat.markers import UnmaskableError
 from tokenmill.chat.records import BadRecordError
 from tokenmill.chat.render import Renderer
 from tokenmill.chat.sandbox import RefusedError, Template
@@ -88,7 +88,7 @@ class Renderers:
             raise self._unusable(
                 f"fails on a plain question and answer ({error.detail}). Correct it"
             ) from None
-        except DefeatedError as error:
+        except UnmaskableError as error:
             raise self._unusable(
                 f"defeats the search for the assistant's turns, so no mask can be trusted: {error}. "
                 "Use --train-on all"
@@ -107,7 +107,7 @@ class Renderers:
             if self.default.control.search(setting):
                 raise BadRecordError("its chat_template_kwargs spells a control token. Remove that")
             return self._make(source, setting)
-        except (TemplateError, DefeatedError, TypeError) as error:
+        except (TemplateError, UnmaskableError, TypeError) as error:
             raise BadRecordError(
                 f"the chat template is unusable with its tools or chat_template_kwargs ({error}). "
                 "Change the record, or choose another --chat-template"

@@ -14,7 +14,7 @@ from tokenmill.chat.records import TOOL_ROLES, Conversation, Message
 _SLOT = re.compile(r"7391(\d{7})(\d)1937")
 
 
-class Kind(IntEnum):
+class SlotKind(IntEnum):
     CONTENT = 0
     REASONING = 1
     CALL = 2
@@ -23,7 +23,7 @@ class Kind(IntEnum):
 
 class Slot(NamedTuple):
     message: int
-    kind: Kind
+    kind: SlotKind
     start: int
     end: int
 
@@ -36,12 +36,12 @@ class MessageShape(NamedTuple):
     wanted: bool = True  # False for OpenAI's `"weight": 0`
 
 
-class Shape(NamedTuple):
+class ConversationShape(NamedTuple):
     messages: tuple[tuple[Any, ...], ...]  # the leading fields of MessageShape: bare tuples are quicker
     tools: int | None = None
 
 
-def shape_of(conversation: Conversation) -> Shape:
+def shape_of(conversation: Conversation) -> ConversationShape:
     shapes: list[tuple[Any, ...]] = []
     for message in conversation.messages:
         content = message.get("content")
@@ -55,7 +55,7 @@ def shape_of(conversation: Conversation) -> Shape:
         calls = tuple(type(call["function"]["arguments"]) for call in message.get("tool_calls", ()))
         reasoning = _form(message["reasoning_content"]) if "reasoning_content" in message else None
         shapes.append((message["role"], content, reasoning, calls, message.get("weight") != 0))
-    return Shape(tuple(shapes), None if conversation.tools is None else len(conversation.tools))
+    return ConversationShape(tuple(shapes), None if conversation.tools is None else len(conversation.tools))
 
 
 def _is_text_part(part: Any) -> bool:
@@ -71,15 +71,15 @@ def _form(text: str) -> str:
     return "text"
 
 
-def slot(message: int, kind: Kind) -> str:
+def slot(message: int, kind: SlotKind) -> str:
     return f"7391{message:07}{kind:d}1937"
 
 
 def find_slots(text: str) -> list[Slot]:
-    return [Slot(int(match[1]), Kind(int(match[2]) % 4), *match.span()) for match in _SLOT.finditer(text)]
+    return [Slot(int(match[1]), SlotKind(int(match[2]) % 4), *match.span()) for match in _SLOT.finditer(text)]
 
 
-def skeleton(shape: Shape) -> Conversation:
+def skeleton(shape: ConversationShape) -> Conversation:
     messages: list[Message] = []
     unanswered: list[str] = []
     for index, fields in enumerate(shape.messages):
@@ -90,7 +90,7 @@ def skeleton(shape: Shape) -> Conversation:
         elif content is not None:
             message["content"] = _fill(content, index, role)
         if reasoning is not None:
-            thought = slot(index, Kind.REASONING) if reasoning.strip() else reasoning
+            thought = slot(index, SlotKind.REASONING) if reasoning.strip() else reasoning
             message["thinking"] = message["reasoning_content"] = thought
         if calls:
             unanswered = [f"c{index % 10_000:04}{number:04}" for number in range(len(calls))]
@@ -102,17 +102,17 @@ def skeleton(shape: Shape) -> Conversation:
 
 
 def _fill(form: str, index: int, role: str) -> Any:
-    content = slot(index, Kind.CONTENT)
+    content = slot(index, SlotKind.CONTENT)
     if form == "object":
         return {"key": content}
     if form == "think" and role == "assistant":
-        return f"<think>\n{slot(index, Kind.REASONING)}\n</think>\n\n{content}"
+        return f"<think>\n{slot(index, SlotKind.REASONING)}\n</think>\n\n{content}"
     return content if form.strip() else form
 
 
 def _call(identifier: str, arguments_type: type, index: int) -> dict[str, Any]:
     # The name is no slot: some templates repeat it in the tool's turn.
-    arguments = {"key": slot(index, Kind.CALL)}
+    arguments = {"key": slot(index, SlotKind.CALL)}
     function = {"name": "probe", "arguments": json.dumps(arguments) if arguments_type is str else arguments}
     return {"id": identifier, "type": "function", "function": function}
 
@@ -120,5 +120,5 @@ def _call(identifier: str, arguments_type: type, index: int) -> dict[str, Any]:
 def _tool() -> dict[str, Any]:
     properties = {"key": {"type": "string", "description": "Any text."}}
     parameters = {"type": "object", "properties": properties, "required": ["key"]}
-    function = {"name": "probe", "description": slot(0, Kind.TOOL), "parameters": parameters}
+    function = {"name": "probe", "description": slot(0, SlotKind.TOOL), "parameters": parameters}
     return {"type": "function", "function": function}

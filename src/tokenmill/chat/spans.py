@@ -10,12 +10,12 @@ Int64s = NDArray[np.int64]
 _NEIGHBOURS = np.arange(-4, 4)
 
 
-class Vocabulary(NamedTuple):
+class TokenLengths(NamedTuple):
     lengths: NDArray[np.int32]  # in bytes, by id
     first_bytes: NDArray[np.uint8]
 
     @classmethod
-    def of(cls, tokens: list[bytes]) -> "Vocabulary":
+    def of(cls, tokens: list[bytes]) -> "TokenLengths":
         lengths = np.fromiter(map(len, tokens), np.int32, len(tokens))
         joined = np.frombuffer(b"".join(tokens) + b"\0", np.uint8)
         return cls(lengths, joined[np.cumsum(lengths) - lengths])
@@ -27,7 +27,7 @@ def place_spans(
     offsets: Int64s,
     owners: Int64s,
     spans: Int64s,
-    vocabulary: Vocabulary,
+    vocabulary: TokenLengths,
 ) -> tuple[Int64s, Int64s]:
     """`spans[i]` is a start and an end in the characters of text `owners[i]`.
 

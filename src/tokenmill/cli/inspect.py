@@ -11,16 +11,20 @@ from tokenmill.cli.options import Json, option
 from tokenmill.errors import TokenmillError, UsageError, printable
 
 if TYPE_CHECKING:
-    from tokenmill.inspection.inspected import Subject
+    from tokenmill.inspection.inspected import InspectedDataset
     from tokenmill.inspection.vocabulary import Vocabulary
 
 _UNSAID = "What the files may not say"
 
-Dataset = Annotated[str, typer.Argument(help="A dataset's folder, URL or one data file.", metavar="DATASET")]
-Split = Annotated[str | None, option(None, "Only this split.", metavar="NAME")]
-Tokenizer = Annotated[str | None, option(_UNSAID, "The tokenizer that the ids belong to.", metavar="NAME")]
-SourceDtype = Annotated[str | None, option(_UNSAID, "uint16, uint32 or int32.", metavar="TYPE")]
-SourceEod = Annotated[
+DatasetArgument = Annotated[
+    str, typer.Argument(help="A dataset's folder, URL or one data file.", metavar="DATASET")
+]
+SplitOption = Annotated[str | None, option(None, "Only this split.", metavar="NAME")]
+TokenizerOption = Annotated[
+    str | None, option(_UNSAID, "The tokenizer that the ids belong to.", metavar="NAME")
+]
+DtypeOption = Annotated[str | None, option(_UNSAID, "uint16, uint32 or int32.", metavar="TYPE")]
+EodOption = Annotated[
     str | None,
     option(_UNSAID, "The separator's id; with --tokenizer, also its text or auto.", metavar="TOKEN"),
 ]
@@ -30,11 +34,11 @@ def _warn(text: str) -> None:
     print(f"Warning: {printable(text)}", file=sys.stderr)
 
 
-def _vocabulary(subject: "Subject", *, quietly: bool = False) -> "Vocabulary | None":
+def _vocabulary(inspected: "InspectedDataset", *, quietly: bool = False) -> "Vocabulary | None":
     from tokenmill.inspection.vocabulary import NoTokenizer, find_vocabulary
 
     try:
-        return find_vocabulary(subject)
+        return find_vocabulary(inspected)
     except NoTokenizer as error:
         if not quietly:
             _warn(f"Tokens are shown as ids. {error}")
@@ -42,30 +46,30 @@ def _vocabulary(subject: "Subject", *, quietly: bool = False) -> "Vocabulary | N
 
 
 def info(
-    dataset: Dataset,
-    split: Split = None,
+    dataset: DatasetArgument,
+    split: SplitOption = None,
     as_json: Json = False,
-    tokenizer: Tokenizer = None,
-    source_dtype: SourceDtype = None,
-    source_eod: SourceEod = None,
+    tokenizer: TokenizerOption = None,
+    source_dtype: DtypeOption = None,
+    source_eod: EodOption = None,
 ) -> None:
     """Say what a dataset holds."""
     from tokenmill.cli.viewing import print_info
     from tokenmill.inspection.info import incomplete_splits, summarize
-    from tokenmill.inspection.inspected import find_subject
+    from tokenmill.inspection.inspected import inspect_dataset
 
-    subject = find_subject(dataset, split, tokenizer, source_dtype, source_eod)
-    summary = summarize(subject)
+    inspected = inspect_dataset(dataset, split, tokenizer, source_dtype, source_eod)
+    summary = summarize(inspected)
     if as_json:
         print(json.dumps(summary, indent=1))
     else:
         print_info(summary)
-    if incomplete := incomplete_splits(subject):
+    if incomplete := incomplete_splits(inspected):
         _warn(f"Files of {', '.join(incomplete)} are missing or have changed. `tokenmill verify` names them.")
 
 
 def show(
-    dataset: Dataset,
+    dataset: DatasetArgument,
     indices: Annotated[
         list[int] | None,
         typer.Argument(
@@ -85,26 +89,26 @@ def show(
         str | None, option(None, "For --step: a loader's state, as JSON.", metavar="FILE")
     ] = None,
     limit: Annotated[int, typer.Option(help="The most tokens to show of each.", metavar="N", min=1)] = 10_000,
-    tokenizer: Tokenizer = None,
-    source_dtype: SourceDtype = None,
-    source_eod: SourceEod = None,
+    tokenizer: TokenizerOption = None,
+    source_dtype: DtypeOption = None,
+    source_eod: EodOption = None,
 ) -> None:
     """Show rows or documents as text, token by token."""
     from tokenmill.cli.viewing import print_passages
-    from tokenmill.inspection.inspected import find_subject
+    from tokenmill.inspection.inspected import inspect_dataset
     from tokenmill.inspection.show import indexed_passages, step_passages
 
     if (step is None) != (state is None):
         raise UsageError("--step and --state go together: the step's number, and a saved loader state.")
     if state is not None and seq_len is not None:
         raise UsageError("The loader's state says how the rows were cut. Leave out --seq-len.")
-    subject = find_subject(dataset, split, tokenizer, source_dtype, source_eod)
+    inspected = inspect_dataset(dataset, split, tokenizer, source_dtype, source_eod)
     passages = (
-        indexed_passages(subject, indices or [0], seq_len, limit)
+        indexed_passages(inspected, indices or [0], seq_len, limit)
         if state is None or step is None
-        else step_passages(subject, state, step, indices or [], limit)
+        else step_passages(inspected, state, step, indices or [], limit)
     )
-    print_passages(passages, _vocabulary(subject, quietly=ids), as_ids=ids)
+    print_passages(passages, _vocabulary(inspected, quietly=ids), as_ids=ids)
 
 
 def _begin(stage: str, size: int) -> Callable[[int], None]:
@@ -115,7 +119,7 @@ def _begin(stage: str, size: int) -> Callable[[int], None]:
     return lambda done: display.advance(done, 0)
 
 
-def _verify(subject: "Subject", source: str | None = None) -> list[str]:
+def _verify(inspected: "InspectedDataset", source: str | None = None) -> list[str]:
     """Returns what was checked, unless there is a fault."""
     from tokenmill.cli.progress import showing_progress
     from tokenmill.inspection.verify import checks
@@ -123,11 +127,11 @@ def _verify(subject: "Subject", source: str | None = None) -> list[str]:
 
     with showing_progress():
         try:
-            verdict = checks.verify(subject, _begin)
+            verdict = checks.verify(inspected, _begin)
             if source is not None and not verdict.faults:
                 from tokenmill.inspection.verify.against_source import check_against_source
 
-                check_against_source(subject, source, verdict, _begin)
+                check_against_source(inspected, source, verdict, _begin)
         except KeyboardInterrupt:  # there is nothing to resume, which the display would promise
             raise typer.Exit(130) from None
     for warning in verdict.warnings:
@@ -136,46 +140,48 @@ def _verify(subject: "Subject", source: str | None = None) -> list[str]:
         print(printable("\n".join(verdict.faults)))
         count = plural(len(verdict.faults), "fault")
         raise TokenmillError(
-            f"{subject.shown} has {count}. Copy or download any damaged file again, or rebuild it."
+            f"{inspected.shown} has {count}. Copy or download any damaged file again, or rebuild it."
         )
     return verdict.notes
 
 
 def verify(
-    dataset: Dataset,
-    split: Split = None,
+    dataset: DatasetArgument,
+    split: SplitOption = None,
     against_source: Annotated[
         str | None,
         option(None, "Encode a sample of the text in this folder again, and compare.", metavar="DIR"),
     ] = None,
-    tokenizer: Tokenizer = None,
-    source_dtype: SourceDtype = None,
-    source_eod: SourceEod = None,
+    tokenizer: TokenizerOption = None,
+    source_dtype: DtypeOption = None,
+    source_eod: EodOption = None,
 ) -> None:
     """Check that a dataset is intact, and warn of the usual mistakes."""
-    from tokenmill.inspection.inspected import find_subject
+    from tokenmill.inspection.inspected import inspect_dataset
 
-    subject = find_subject(dataset, split, tokenizer, source_dtype, source_eod)
-    print(printable("\n".join([*_verify(subject, against_source), f"OK: {subject.shown} has no faults."])))
+    inspected = inspect_dataset(dataset, split, tokenizer, source_dtype, source_eod)
+    print(
+        printable("\n".join([*_verify(inspected, against_source), f"OK: {inspected.shown} has no faults."]))
+    )
 
 
 def report(
-    dataset: Dataset,
+    dataset: DatasetArgument,
     out: Annotated[
         str, option(None, "The page to write.", "-o", "--out", "--output", metavar="FILE")
     ] = "report.html",
-    split: Split = None,
-    tokenizer: Tokenizer = None,
-    source_dtype: SourceDtype = None,
-    source_eod: SourceEod = None,
+    split: SplitOption = None,
+    tokenizer: TokenizerOption = None,
+    source_dtype: DtypeOption = None,
+    source_eod: EodOption = None,
 ) -> None:
     """Write a report on a dataset, as one HTML file."""
     from tokenmill import storage
-    from tokenmill.inspection.inspected import find_subject
+    from tokenmill.inspection.inspected import inspect_dataset
     from tokenmill.inspection.report import write_report
 
-    subject = find_subject(dataset, split, tokenizer, source_dtype, source_eod)
-    write_report(subject, _vocabulary(subject), out)
+    inspected = inspect_dataset(dataset, split, tokenizer, source_dtype, source_eod)
+    write_report(inspected, _vocabulary(inspected), out)
     print(printable(f"Wrote {storage.redact(out)}"))
 
 
@@ -183,20 +189,20 @@ def push(
     dataset: Annotated[str, typer.Argument(help="A dataset's folder.", metavar="DATASET")],
     repo_id: Annotated[str, typer.Argument(help="Such as your-name/your-dataset.", metavar="REPO_ID")],
     public: Annotated[bool, option(None, "Let anyone see it. Default: private.", "--public")] = False,
-    tokenizer: Tokenizer = None,
-    source_dtype: SourceDtype = None,
-    source_eod: SourceEod = None,
+    tokenizer: TokenizerOption = None,
+    source_dtype: DtypeOption = None,
+    source_eod: EodOption = None,
 ) -> None:
     """Verify a dataset and upload it to the Hugging Face Hub. Run it again to resume."""
     from tokenmill.hub import push as pushing
-    from tokenmill.inspection.inspected import find_subject
+    from tokenmill.inspection.inspected import inspect_dataset
 
-    subject = find_subject(dataset, None, tokenizer, source_dtype, source_eod)
-    pushing.check_push(subject, dataset, repo_id)
-    verified = pushing.pin_files(subject)
-    _verify(subject)
+    inspected = inspect_dataset(dataset, None, tokenizer, source_dtype, source_eod)
+    pushing.check_push(inspected, dataset, repo_id)
+    verified = pushing.pin_files(inspected)
+    _verify(inspected)
     pushed = pushing.push(
-        subject, verified, repo_id, public=public, say=lambda text: print(text, file=sys.stderr)
+        inspected, verified, repo_id, public=public, say=lambda text: print(text, file=sys.stderr)
     )
     if pushed.kept_card:
         _warn("The README on the Hub is not one that tokenmill wrote, so it stays as it is.")

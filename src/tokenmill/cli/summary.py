@@ -26,12 +26,12 @@ def _dropped(split: SplitInfo) -> str:
         split.document_accounts.dropped if split.document_accounts else {},
         split.token_accounts.dropped,
     )
-    losses = []
+    parts = []
     for rule in {**documents, **tokens}:
         amounts = (documents.get(rule), "document"), (tokens.get(rule), "token")
         words = ", ".join(f"{count:,} {noun}{'s' * (count > 1)}" for count, noun in amounts if count)
-        losses.append(f"{rule_name(rule)}: {words}")
-    return "(a copy of the others)" if split.derived else "; ".join(losses) or "nothing"
+        parts.append(f"{rule_name(rule)}: {words}")
+    return "(a copy of the others)" if split.derived else "; ".join(parts) or "nothing"
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:

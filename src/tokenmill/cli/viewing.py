@@ -10,7 +10,7 @@ from rich.text import Text
 
 from tokenmill.errors import printable
 from tokenmill.inspection.info import headline_facts
-from tokenmill.inspection.passages import Passage, Piece, pieces
+from tokenmill.inspection.passages import Passage, TokenSpan, token_spans
 from tokenmill.wording import byte_size, counted
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _LEGEND = {
 # Before the dataset's text, so that none of it can pass for a heading or a line of marks.
 _MARGIN = "| "
 
-_Line = list[tuple[str, Piece, bool]]  # some text, its piece, and whether that starts here
+_Line = list[tuple[str, TokenSpan, bool]]  # some text, its piece, and whether that starts here
 
 
 def _one_line(text: str) -> str:
@@ -60,17 +60,17 @@ def print_info(summary: dict[str, Any]) -> None:
         print("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]))
 
 
-def _lines(found: Iterable[Piece], width: int | None) -> Iterator[_Line]:
+def _lines(found: Iterable[TokenSpan], width: int | None) -> Iterator[_Line]:
     """Broken after each line feed, and between tokens to fit `width`."""
     line: _Line = []
     used = 0
-    for piece in found:
-        for number, part in enumerate(re.findall("[^\n]*\n|[^\n]+", piece.text)):
+    for span in found:
+        for number, part in enumerate(re.findall("[^\n]*\n|[^\n]+", span.text)):
             text = part.replace("\n", "↵")
             if width and line and used + cell_len(text) > width:
                 yield line
                 line, used = [], 0
-            line.append((text, piece, number == 0))
+            line.append((text, span, number == 0))
             used += cell_len(text)
             if part.endswith("\n"):
                 yield line
@@ -81,16 +81,15 @@ def _lines(found: Iterable[Piece], width: int | None) -> Iterator[_Line]:
 
 def _marks(line: _Line) -> str:
     marks = ""
-    for text, piece, starts in line:
-        first, filler = _MARKS[piece.is_control, piece.is_trained]
+    for text, span, starts in line:
+        first, filler = _MARKS[span.is_control, span.is_trained]
         marks += (first * starts + filler * cell_len(text))[: cell_len(text)]
     return marks
 
 
 def _coloured(line: _Line) -> Text:
     styled = [
-        (text, _COLOURS[piece.is_control, piece.is_trained][at % 2])
-        for at, (text, piece, _) in enumerate(line)
+        (text, _COLOURS[span.is_control, span.is_trained][at % 2]) for at, (text, span, _) in enumerate(line)
     ]
     return Text.assemble(_MARGIN, *styled)
 
@@ -110,7 +109,7 @@ def print_passages(
         for segment in passage.segments:
             if segment.title:
                 print(_one_line(f"-- {segment.title}"))
-            for line in _lines(pieces(segment, vocabulary, as_ids=as_ids), width):
+            for line in _lines(token_spans(segment, vocabulary, as_ids=as_ids), width):
                 if has_colour:
                     console.print(_coloured(line))
                 else:

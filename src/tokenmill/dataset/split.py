@@ -49,7 +49,7 @@ class Hints:
     bos: int | None = None
     row_len: int | None = None
     # The names of these in messages: `dtype=` in Python, `--source-dtype` on the command line.
-    spelling: dict[str, str] = field(default_factory=lambda: {"dtype": "dtype=", "eod": "eod="})
+    option_names: dict[str, str] = field(default_factory=lambda: {"dtype": "dtype=", "eod": "eod="})
 
 
 @dataclass(frozen=True, kw_only=True)

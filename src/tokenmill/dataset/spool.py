@@ -36,7 +36,7 @@ class Spool:
             if self._path is None:
                 return ArrayColumn(np.frombuffer(mmap.mmap(file.fileno(), 0), self._dtype))
             # Not durable: a plan is computed again on every run.
-            with storage.publish(self._path, durable=False) as scratch, open(scratch, "wb") as copy:
+            with storage.atomic_write(self._path, durable=False) as scratch, open(scratch, "wb") as copy:
                 shutil.copyfileobj(file, copy)
         return FileColumn(self._path, self._dtype, self._count)
 

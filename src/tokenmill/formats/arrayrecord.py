@@ -16,7 +16,7 @@ from tokenmill.dataset.columns import Array, Column, Ints, Joined, cut_pieces, g
 from tokenmill.dataset.split import Split
 from tokenmill.dataset.views import Progression
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
+from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.probing import damaged, parse_dtype, settle_dtype
 from tokenmill.formats.riegeli import PlainRecords
 from tokenmill.formats.split_names import group_by_split
@@ -41,12 +41,12 @@ def _library() -> Any:
     return array_record_module
 
 
-def _shard_names(target: Target, shard: Shard) -> list[str]:
+def _shard_names(target: OutputSplit, shard: Shard) -> list[str]:
     folder = "" if target.is_only_split and target.name == "train" else f"{target.name}/"
     return [f"{folder}shard_{shard.number:05}.arrayrecord"]
 
 
-def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
     target = part.target
     with sink.container(_shard_names(target, part.shard)[0], part.shard_tokens) as path:
         try:

@@ -15,7 +15,7 @@ from tokenmill.storage.writer import Sink
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
+class OutputSplit:
     """A split to be written."""
 
     name: str
@@ -60,10 +60,10 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Part:
+class ShardRange:
     """A unit of export: a whole shard, or a range of one where the format allows."""
 
-    target: Target
+    target: OutputSplit
     shard: Shard
     start: int
 
@@ -100,7 +100,7 @@ class SplitFiles:
         return [name for name in self.sizes if name.endswith(suffix)]
 
 
-def _no_index(target: Target, shards: Sequence[Shard], sink: Sink) -> None:
+def _no_index(target: OutputSplit, shards: Sequence[Shard], sink: Sink) -> None:
     """Most formats need no files beyond their shards."""
 
 
@@ -124,10 +124,10 @@ class Format:
     # Refuses, or warns of, a dtype for a vocabulary of the given size.
     check_dtype: Callable[[str, int], str | None] = lambda dtype, vocab_size: None
 
-    shard_names: Callable[[Target, Shard], list[str]]
-    write: Callable[[Part, Iterable[Block], Sink], None]
-    index_names: Callable[[Target, Sequence[Shard]], list[str]] = lambda target, shards: []
-    write_index: Callable[[Target, Sequence[Shard], Sink], None] = _no_index
+    shard_names: Callable[[OutputSplit, Shard], list[str]]
+    write: Callable[[ShardRange, Iterable[Block], Sink], None]
+    index_names: Callable[[OutputSplit, Sequence[Shard]], list[str]] = lambda target, shards: []
+    write_index: Callable[[OutputSplit, Sequence[Shard], Sink], None] = _no_index
 
     # From a folder and the sizes of the files in it: the files of each split, if they are of this format.
     recognise: Callable[[str, Mapping[str, int]], dict[str, list[str]]]

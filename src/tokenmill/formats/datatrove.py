@@ -11,7 +11,7 @@ from tokenmill.dataset.blocks import Block, padded_rows, row_lengths
 from tokenmill.dataset.columns import FileColumn, Ints
 from tokenmill.dataset.joining import join_splits
 from tokenmill.dataset.split import END, MASK, Split
-from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
+from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.indexes import checked_bounds
 from tokenmill.formats.probing import bare_dtype, bare_tokens, damaged, expect_size, read_whole, stated_dtype
 from tokenmill.formats.split_names import group_by_split
@@ -20,15 +20,15 @@ from tokenmill.storage.writer import Sink
 _INDEX, _METADATA, _LOSS = ".index", ".metadata", ".loss"
 
 
-def _name(target: Target, shard: Shard) -> str:
+def _name(target: OutputSplit, shard: Shard) -> str:
     return f"{target.name}/{shard.number:05}_tokens.ds"
 
 
-def _has_loss(target: Target) -> bool:
+def _has_loss(target: OutputSplit) -> bool:
     return target.data.mask is not None
 
 
-def _shard_names(target: Target, shard: Shard) -> list[str]:
+def _shard_names(target: OutputSplit, shard: Shard) -> list[str]:
     return [
         _name(target, shard) + suffix for suffix in ("", _INDEX, _METADATA, _LOSS)[: 3 + _has_loss(target)]
     ]
@@ -39,7 +39,7 @@ def _short_count(count: int) -> str:
     return f"{count / 1000**power:#.3g}".rstrip(".") + f" {('', 'k', 'M', 'G', 'T')[power]}T"
 
 
-def _stored_ends(target: Target, block: Block) -> Ints:
+def _stored_ends(target: OutputSplit, block: Block) -> Ints:
     """Document ends with the padding counted in. Padding becomes a document of its own."""
     assert block.ends is not None
     width = target.data.row_len
@@ -53,7 +53,7 @@ def _stored_ends(target: Target, block: Block) -> Ints:
     return np.flatnonzero(rows) + 1
 
 
-def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
     target, name = part.target, _name(part.target, part.shard)
     with contextlib.ExitStack() as stack:
         tokens, index = stack.enter_context(sink.file(name)), stack.enter_context(sink.file(name + _INDEX))

@@ -13,7 +13,7 @@ from tokenmill.dataset.columns import FileColumn
 from tokenmill.dataset.split import MASK, Split
 from tokenmill.dataset.views import Progression, Reinterpreted, Transformed, strided
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
+from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.indexes import CHUNK, DamagedIndex
 from tokenmill.formats.probing import (
     bare_dtype,
@@ -36,20 +36,20 @@ _WORD = np.dtype("<i8")
 _PROBED_ROWS = 64
 
 
-def _has_masks(target: Target) -> bool:
+def _has_masks(target: OutputSplit) -> bool:
     return target.data.mask is not None or target.is_best_fit
 
 
-def _data_name(target: Target, shard: Shard) -> str:
+def _data_name(target: OutputSplit, shard: Shard) -> str:
     number = f"-{shard.number:05}" if shard.count > 1 else ""
     return f"tokenized-samples/{target.name}-tokenized-samples{number}.bin"
 
 
-def _token_bytes(target: Target) -> int:
+def _token_bytes(target: OutputSplit) -> int:
     return target.dtype.itemsize + _has_masks(target)
 
 
-def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
     target = part.target
     name = f"{target.name}/{_data_name(target, part.shard)}"
     if not _has_masks(target):
@@ -61,11 +61,11 @@ def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
             file.write(np.hstack([target.stored(block).view(np.uint8), target.stored_mask(block) ^ 1]))
 
 
-def _index_names(target: Target, shards: Sequence[Shard]) -> list[str]:
+def _index_names(target: OutputSplit, shards: Sequence[Shard]) -> list[str]:
     return [f"{target.name}/{name}" for name in (_FILES, _SAMPLES, _SCHEMA)[: 2 + _has_masks(target)]]
 
 
-def _write_index(target: Target, shards: Sequence[Shard], sink: Sink) -> None:
+def _write_index(target: OutputSplit, shards: Sequence[Shard], sink: Sink) -> None:
     width = target.data.row_len
     assert width is not None
     row_bytes = width * _token_bytes(target)
@@ -73,7 +73,7 @@ def _write_index(target: Target, shards: Sequence[Shard], sink: Sink) -> None:
         file.write("".join(_data_name(target, shard) + "\n" for shard in shards).encode())
     with sink.file(f"{target.name}/{_SAMPLES}") as file:
         for shard in shards:
-            rows = Part(target, shard, shard.start).shard_tokens // width
+            rows = ShardRange(target, shard, shard.start).shard_tokens // width
             for offsets in Progression(0, row_bytes, rows).chunks(1 << 20):
                 file.write(
                     np.column_stack(np.broadcast_arrays(shard.number, offsets, row_bytes)).astype(_WORD)

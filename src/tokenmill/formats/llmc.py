@@ -10,7 +10,7 @@ from tokenmill.dataset.blocks import Block
 from tokenmill.dataset.columns import FileColumn, Joined
 from tokenmill.dataset.split import Split
 from tokenmill.errors import UsageError
-from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
+from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.probing import damaged, expect_size, stated_dtype
 from tokenmill.formats.split_names import group_by_split
 from tokenmill.storage.writer import Sink
@@ -19,13 +19,13 @@ _HEADER = struct.Struct("<3i1012x")  # magic, version, tokens
 _VARIANTS = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
 
 
-def _shard_names(target: Target, shard: Shard) -> list[str]:
+def _shard_names(target: OutputSplit, shard: Shard) -> list[str]:
     if shard.stop - shard.start >= 1 << 31:
         raise UsageError("An llmc shard holds fewer than 2**31 tokens. Lower --shard-tokens.")
     return [f"tokens_{target.name}_{shard.number:06}.bin"]
 
 
-def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
     target = part.target
     offset = _HEADER.size + part.offset * target.dtype.itemsize if part.offset else 0
     with sink.range(_shard_names(target, part.shard)[0], offset) as file:

@@ -13,7 +13,7 @@ from tokenmill.dataset.joining import join_splits
 from tokenmill.dataset.split import END, Split
 from tokenmill.dataset.views import Progression, Slice, Transformed
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
+from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.indexes import CHUNK, Checked, IndexCheck, bound_faults
 from tokenmill.formats.probing import damaged, expect_size, stated_dtype
 from tokenmill.formats.raw import write_bare
@@ -27,11 +27,11 @@ _LENGTH = np.dtype("<i4")
 _CHUNK = 1 << 20
 
 
-def _prefix(target: Target, shard: Shard) -> str:
+def _prefix(target: OutputSplit, shard: Shard) -> str:
     return f"{target.name}{f'_{shard.number:05}' if shard.count > 1 else ''}_text_document"
 
 
-def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
     write_bare(_prefix(part.target, part.shard) + ".bin", part, blocks, sink)
 
 
@@ -40,7 +40,7 @@ def _bounds(ends: Column, first: int, stop: int) -> Iterator[Ints]:
         yield read_bounds(ends, at, min(at + _CHUNK, stop))
 
 
-def _write_index(target: Target, shards: Sequence[Shard], sink: Sink) -> None:
+def _write_index(target: OutputSplit, shards: Sequence[Shard], sink: Sink) -> None:
     ends = target.data.ends
     assert ends is not None
     code = next(code for code, name in _DTYPES.items() if name == target.dtype.name)

@@ -11,23 +11,23 @@ from tokenmill.dataset.columns import FileColumn
 from tokenmill.dataset.joining import join_splits, origins_of
 from tokenmill.dataset.split import DOCS, DOCUMENT_BYTES, END, MASKS, TOKENS, Split, open_shard
 from tokenmill.dataset.views import Slice
-from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
+from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.indexes import Checked, checked_bounds
 from tokenmill.formats.probing import damaged, expect_size, parse_dtype
 from tokenmill.formats.split_names import group_by_split
 from tokenmill.storage.writer import Sink, Written
 
 
-def _stem(target: Target, shard: Shard) -> str:
+def _stem(target: OutputSplit, shard: Shard) -> str:
     return f"{target.name}/shard_{shard.number:05}"
 
 
-def _shard_names(target: Target, shard: Shard) -> list[str]:
+def _shard_names(target: OutputSplit, shard: Shard) -> list[str]:
     suffixes = [TOKENS, DOCS] if target.data.mask is None else [TOKENS, DOCS, MASKS]
     return [_stem(target, shard) + suffix for suffix in suffixes]
 
 
-def _write_docs(part: Part, sink: Sink) -> None:
+def _write_docs(part: ShardRange, sink: Sink) -> None:
     data, shard = part.target.data, part.shard
     assert data.ends is not None
     documents = span_range(data.ends, shard.start, shard.stop)
@@ -38,7 +38,7 @@ def _write_docs(part: Part, sink: Sink) -> None:
             file.write(origins)
 
 
-def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
     target, stem = part.target, _stem(part.target, part.shard)
     with contextlib.ExitStack() as stack:
         tokens = stack.enter_context(sink.file(stem + TOKENS))
@@ -50,7 +50,7 @@ def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
     _write_docs(part, sink)
 
 
-def adopt(part: Part, folder: str, ready: Iterable[Written], sink: Sink) -> None:
+def adopt(part: ShardRange, folder: str, ready: Iterable[Written], sink: Sink) -> None:
     """Make a shard of files that the tokenizing stage wrote, without copying them."""
     for file in ready:
         for suffix in filter(file.name.endswith, (TOKENS, MASKS)):

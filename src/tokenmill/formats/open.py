@@ -59,7 +59,7 @@ def open_split(
     if eod is not None and hints.eod not in (None, eod):
         raise TokenmillError(
             f"{storage.redact(dataset.folder)} has the separator {eod}, not {hints.eod}. "
-            f"Leave out {hints.spelling['eod']}."
+            f"Leave out {hints.option_names['eod']}."
         )
     return OpenedSplit(
         name=split,
@@ -91,7 +91,7 @@ def _read_ours(manifest: Manifest, split: str, files: SplitFiles) -> Split:
     ):
         raise TokenmillError(
             f"{shown} holds {manifest.dtype} tokens, not {files.hints.dtype}. "
-            f"Leave out {files.hints.spelling['dtype']}."
+            f"Leave out {files.hints.option_names['dtype']}."
         )
     files = replace(
         files,

@@ -15,7 +15,7 @@ from tokenmill.dataset.joining import common_dtype
 from tokenmill.dataset.split import END, MASK, Split
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import indexes
-from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
+from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.probing import damaged
 from tokenmill.formats.row_groups import decoded
 from tokenmill.formats.split_names import group_by_split
@@ -28,11 +28,11 @@ _MASK_COLUMNS = ("assistant_masks", "completion_mask", "attention_mask")
 _GROUP_TOKENS = 1 << 17
 
 
-def _shard_names(target: Target, shard: Shard) -> list[str]:
+def _shard_names(target: OutputSplit, shard: Shard) -> list[str]:
     return [f"data/{target.name}-{shard.number:05}-of-{shard.count:05}.parquet"]
 
 
-def _table(target: Target, block: Block) -> Any:
+def _table(target: OutputSplit, block: Block) -> Any:
     import pyarrow as pa
 
     def lists(ends: Ints, values: Array) -> Any:
@@ -54,7 +54,7 @@ def _table(target: Target, block: Block) -> Any:
     return pa.table(columns)
 
 
-def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
     import pyarrow.parquet as pq
 
     target, shard = part.target, part.shard

@@ -49,7 +49,7 @@ def settle_dtype(
     if width is None:
         raise TokenmillError(
             f"{files.shown(name)} does not say how wide its tokens are, and its bytes do not settle it. "
-            f"Give {files.hints.spelling['dtype']} (uint16, uint32 or int32)."
+            f"Give {files.hints.option_names['dtype']} (uint16, uint32 or int32)."
         )
     return np.dtype(f"<{'i' if signed and width > 2 else 'u'}{width}")
 
@@ -73,7 +73,7 @@ def stated_dtype(files: SplitFiles, name: str, stated: np.dtype[Any]) -> np.dtyp
     if files.hints.dtype is not None and parse_dtype(files.hints.dtype).itemsize != stated.itemsize:
         raise TokenmillError(
             f"{files.shown(name)} holds {stated.name} tokens, not {files.hints.dtype}. "
-            f"Leave out {files.hints.spelling['dtype']}."
+            f"Leave out {files.hints.option_names['dtype']}."
         )
     return stated
 

@@ -6,7 +6,7 @@ from tokenmill import storage
 from tokenmill.dataset.blocks import Block
 from tokenmill.dataset.split import Split
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.base import Format, Part, Shard, SplitFiles, Target
+from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.probing import bare_dtype, bare_tokens
 from tokenmill.formats.split_names import group_by_split
 from tokenmill.storage.writer import Sink
@@ -18,17 +18,17 @@ _OTHER_CONTENT = {
 }
 
 
-def _shard_names(target: Target, shard: Shard) -> list[str]:
+def _shard_names(target: OutputSplit, shard: Shard) -> list[str]:
     return [f"{target.name}.bin" if shard.count == 1 else f"{target.name}_{shard.number:05}.bin"]
 
 
-def write_bare(name: str, part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+def write_bare(name: str, part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
     with sink.range(name, part.offset * part.target.dtype.itemsize) as file:
         for block in blocks:
             file.write(part.target.stored(block))
 
 
-def _write(part: Part, blocks: Iterable[Block], sink: Sink) -> None:
+def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
     write_bare(_shard_names(part.target, part.shard)[0], part, blocks, sink)
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from tokenmill.dataset.columns import Column, FileColumn
 from tokenmill.dataset.split import END, Split
 from tokenmill.dataset.views import Progression, Rearranged
-from tokenmill.formats.base import Format, Shard, SplitFiles, Target
+from tokenmill.formats.base import Format, OutputSplit, Shard, SplitFiles
 from tokenmill.formats.indexes import checked_bounds
 from tokenmill.formats.probing import damaged
 from tokenmill.storage.writer import Sink
@@ -17,7 +17,7 @@ from tokenmill.storage.writer import Sink
 ROWS, DOCUMENTS = ".row_ends", ".document_ends"
 
 
-def _columns(format: Format, target: Target, first: Shard) -> dict[str, Column]:
+def _columns(format: Format, target: OutputSplit, first: Shard) -> dict[str, Column]:
     if target.data.row_ends is None or not format.pads_rows:
         return {}
     stem = posixpath.join(posixpath.dirname(format.shard_names(target, first)[0]), target.name)
@@ -25,11 +25,11 @@ def _columns(format: Format, target: Target, first: Shard) -> dict[str, Column]:
     return {name: column for name, column in columns.items() if column is not None}
 
 
-def names(format: Format, target: Target, first: Shard) -> list[str]:
+def names(format: Format, target: OutputSplit, first: Shard) -> list[str]:
     return list(_columns(format, target, first))
 
 
-def write(format: Format, target: Target, first: Shard, sink: Sink) -> None:
+def write(format: Format, target: OutputSplit, first: Shard, sink: Sink) -> None:
     for name, column in _columns(format, target, first).items():
         with sink.file(name) as file:
             for ends in column.chunks():

@@ -26,7 +26,7 @@ from tokenmill import storage
 from tokenmill.dataset.manifest import CARD, INCOMPLETE, MANIFEST, Manifest, read_manifest
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.hub.card import REPOSITORY
-from tokenmill.inspection.inspected import Subject
+from tokenmill.inspection.inspected import InspectedDataset
 from tokenmill.inspection.verify.checks import strays
 from tokenmill.storage.remote import is_passing, retrying, status_of
 from tokenmill.wording import byte_size
@@ -57,18 +57,18 @@ class _Remote:
     unfinished: list[str] | None  # the files that an interrupted push may have left
 
 
-def _own_sizes(subject: Subject) -> dict[str, int]:
-    return {name: size for files in subject.stored.files.values() for name, size in files.items()}
+def _own_sizes(inspected: InspectedDataset) -> dict[str, int]:
+    return {name: size for files in inspected.stored.files.values() for name, size in files.items()}
 
 
-def pin_files(subject: Subject) -> list[storage.PinnedFile]:
+def pin_files(inspected: InspectedDataset) -> list[storage.PinnedFile]:
     """The versions that are about to be verified, so that no others are published."""
-    folder = subject.stored.folder
-    found = storage.infos(folder, [*_own_sizes(subject), MANIFEST])
+    folder = inspected.stored.folder
+    found = storage.infos(folder, [*_own_sizes(inspected), MANIFEST])
     return [storage.PinnedFile(storage.join(folder, name), info) for name, info in found.items()]
 
 
-def check_push(subject: Subject, path: str, repo_id: str) -> None:
+def check_push(inspected: InspectedDataset, path: str, repo_id: str) -> None:
     """The refusals that need not wait for the dataset to be verified."""
     try:
         validate_repo_id(repo_id)
@@ -76,15 +76,15 @@ def check_push(subject: Subject, path: str, repo_id: str) -> None:
         raise UsageError(
             f"{storage.redact(repo_id)!r} is no repository id. Give it as NAME/DATASET."
         ) from None
-    if storage.is_remote(subject.stored.folder):
-        raise UsageError(f"{subject.shown} is not on this machine. Copy it here, and push the copy.")
-    if storage.resolve(path) != subject.stored.folder:
+    if storage.is_remote(inspected.stored.folder):
+        raise UsageError(f"{inspected.shown} is not on this machine. Copy it here, and push the copy.")
+    if storage.resolve(path) != inspected.stored.folder:
         raise UsageError("A dataset is pushed whole. Give the folder that holds it, and no other data.")
-    sizes = _own_sizes(subject)
+    sizes = _own_sizes(inspected)
     for folder, count in Counter(map(posixpath.dirname, [*sizes, MANIFEST, CARD])).most_common(1):
         if count > FILES_PER_FOLDER:
             raise TokenmillError(
-                f"{storage.join(subject.shown, folder)} holds {count:,} files, and the Hub takes "
+                f"{storage.join(inspected.shown, folder)} holds {count:,} files, and the Hub takes "
                 f"{FILES_PER_FOLDER:,} a folder. Make fewer with `tokenmill convert` and a larger "
                 "--shard-tokens."
             )
@@ -98,7 +98,7 @@ def check_push(subject: Subject, path: str, repo_id: str) -> None:
 
 
 def push(
-    subject: Subject,
+    inspected: InspectedDataset,
     verified: Sequence[storage.PinnedFile],
     repo_id: str,
     *,
@@ -107,7 +107,7 @@ def push(
 ) -> Pushed:
     """`say` gets a line after each commit but the last. The client draws its own progress bars."""
     try:
-        return _push(HfApi(), subject, verified, repo_id, public, say)
+        return _push(HfApi(), inspected, verified, repo_id, public, say)
     except TokenmillError:
         raise
     # The client raises its HTTP library's errors, its own and built-in ones, which share no base class.
@@ -123,7 +123,7 @@ def push(
 
 def _push(
     api: HfApi,
-    subject: Subject,
+    inspected: InspectedDataset,
     verified: Sequence[storage.PinnedFile],
     repo_id: str,
     public: bool,
@@ -136,12 +136,12 @@ def _push(
     was_public = not retrying(repo_id, lambda: api.dataset_info(repo_id)).private
     if was_public and not public:
         raise TokenmillError(f"{repo_id} exists and is public. To publish there, add --public.")
-    folder, remote = subject.stored.folder, _survey(api, repo_id)
-    sizes = _own_sizes(subject)
-    pending = _pending(subject.manifest, sizes, remote)
+    folder, remote = inspected.stored.folder, _survey(api, repo_id)
+    sizes = _own_sizes(inspected)
+    pending = _pending(inspected.manifest, sizes, remote)
     earlier = [file.path for file in remote.manifest.files] if remote.manifest else []
     stale = sorted((remote.sizes.keys() & {*earlier, *(remote.unfinished or [])}) - sizes.keys())
-    card = _card(subject, remote, repo_id)
+    card = _card(inspected, remote, repo_id)
 
     def upload(names: Sequence[str], others: Sequence[Operation], message: str) -> None:
         additions = [CommitOperationAdd(name, storage.join(folder, name)) for name in names]
@@ -154,7 +154,7 @@ def _push(
 
     closing: list[Operation] = [CommitOperationDelete(name, is_folder=False) for name in stale]
     closing += [] if card is None else [CommitOperationAdd(CARD, card)]
-    if subject.manifest:
+    if inspected.manifest:
         closing.append(CommitOperationAdd(MANIFEST, storage.join(folder, MANIFEST)))
     elif MANIFEST in remote.sizes:
         closing.append(CommitOperationDelete(MANIFEST))
@@ -245,13 +245,17 @@ def _is_generated(card: bytes, manifest: Manifest | None) -> bool:
     return manifest is not None and manifest.card_xxh3 == xxhash.xxh3_64_hexdigest(card)
 
 
-def _card(subject: Subject, remote: _Remote, repo_id: str) -> bytes | None:
+def _card(inspected: InspectedDataset, remote: _Remote, repo_id: str) -> bytes | None:
     """The README to upload, with the repository's name filled in. None leaves the Hub's as it is."""
-    path, placeholder, name = storage.join(subject.stored.folder, CARD), REPOSITORY.encode(), repo_id.encode()
+    path, placeholder, name = (
+        storage.join(inspected.stored.folder, CARD),
+        REPOSITORY.encode(),
+        repo_id.encode(),
+    )
     if not os.path.isfile(path):
         return None
     card = storage.read_bytes(path)
-    if remote.card is not None and _is_generated(card, subject.manifest):
+    if remote.card is not None and _is_generated(card, inspected.manifest):
         # The whole name only: it may also be part of another, such as the source dataset's.
         unnamed = re.sub(rb"(?<![\w.-])%b(?![\w./-])" % re.escape(name), placeholder, remote.card)
         if not any(_is_generated(version, remote.manifest) for version in (remote.card, unnamed)):

@@ -5,19 +5,19 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.dataset.fingerprint import hash_json
-from tokenmill.inspection.inspected import Subject
+from tokenmill.inspection.inspected import InspectedDataset
 
 
-def summarize(subject: Subject) -> dict[str, Any]:
+def summarize(inspected: InspectedDataset) -> dict[str, Any]:
     """JSON. A dataset of ours adds the rest of its manifest, but for the lists of inputs and files."""
-    manifest, tokenizer = subject.manifest, subject.tokenizer_info
+    manifest, tokenizer = inspected.manifest, inspected.tokenizer_info
     if manifest is None:
-        summary = _foreign(subject)
+        summary = _foreign(inspected)
     else:
         summary = {key: manifest[key] for key in manifest if key not in ("inputs", "files", "card_xxh3")}
     summary["splits"] = {
         name: summary["splits"][name] | {"files": len(sizes), "bytes": sum(sizes.values())}
-        for name, sizes in subject.stored.files.items()
+        for name, sizes in inspected.stored.files.items()
     }
     if tokenizer:
         texts = {id: text for text, id in tokenizer.special_tokens.items()}
@@ -26,11 +26,11 @@ def summarize(subject: Subject) -> dict[str, Any]:
     return summary | {"has_manifest": manifest is not None}
 
 
-def _foreign(subject: Subject) -> dict[str, Any]:
-    splits = list(subject.open_all())
+def _foreign(inspected: InspectedDataset) -> dict[str, Any]:
+    splits = list(inspected.open_all())
     first = splits[0]
     return {
-        "format": subject.stored.format,
+        "format": inspected.stored.format,
         "fingerprint": "sampled-" + hash_json({split.name: split.fingerprint for split in splits}),
         "dtype": first.data.tokens.dtype.name,
         "seq_len": first.data.seq_len,
@@ -47,20 +47,20 @@ def _foreign(subject: Subject) -> dict[str, Any]:
                 "rows": split.data.row_count,
                 "has_mask": split.data.mask is not None,
                 "fingerprint": split.fingerprint,
-                "derived": subject.is_derived(split.name),
+                "derived": inspected.is_derived(split.name),
             }
             for split in splits
         },
     }
 
 
-def incomplete_splits(subject: Subject) -> list[str]:
+def incomplete_splits(inspected: InspectedDataset) -> list[str]:
     """Those with a file that is missing or has another size than the manifest says."""
-    if subject.manifest is None:
+    if inspected.manifest is None:
         return []
-    names = [name for sizes in subject.stored.files.values() for name in sizes]
-    present = {name: info.size for name, info in storage.infos(subject.stored.folder, names).items()}
-    return [name for name, sizes in subject.stored.files.items() if not sizes.items() <= present.items()]
+    names = [name for sizes in inspected.stored.files.values() for name in sizes]
+    present = {name: info.size for name, info in storage.infos(inspected.stored.folder, names).items()}
+    return [name for name, sizes in inspected.stored.files.items() if not sizes.items() <= present.items()]
 
 
 def headline_facts(summary: dict[str, Any]) -> dict[str, str]:

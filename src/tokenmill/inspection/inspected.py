@@ -15,11 +15,11 @@ from tokenmill.formats.probing import parse_dtype
 if TYPE_CHECKING:
     from tokenmill.tokenizer import Tokenizer
 
-_SPELLING = {"dtype": "--source-dtype", "eod": "--source-eod"}
+_OPTION_NAMES = {"dtype": "--source-dtype", "eod": "--source-eod"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subject:
+class InspectedDataset:
     stored: StoredDataset  # with the chosen splits only
     hints: Hints
     given_tokenizer: "Tokenizer | None"
@@ -55,21 +55,21 @@ class Subject:
         return (self.open(split) for split, files in self.stored.files.items() if files)
 
 
-def find_subject(
+def inspect_dataset(
     dataset: storage.PathLike,
     split: str | None = None,
     tokenizer: str | None = None,
     source_dtype: str | None = None,
     source_eod: str | None = None,
-) -> Subject:
+) -> InspectedDataset:
     if source_dtype is not None:
         parse_dtype(source_dtype)
     stored = find_dataset(dataset)
     if split is not None:
         stored = replace(stored, files={choose_split(stored, split): stored.files[split]})
     given = None if tokenizer is None else load_tokenizer(tokenizer, stored.manifest)
-    hints = Hints(dtype=source_dtype, eod=_separator(source_eod, given), spelling=_SPELLING)
-    return Subject(stored=stored, hints=hints, given_tokenizer=given)
+    hints = Hints(dtype=source_dtype, eod=_separator(source_eod, given), option_names=_OPTION_NAMES)
+    return InspectedDataset(stored=stored, hints=hints, given_tokenizer=given)
 
 
 def load_tokenizer(name: str, manifest: Manifest | None) -> "Tokenizer":

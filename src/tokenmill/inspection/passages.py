@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Piece:
+class TokenSpan:
     """One token, or several that together spell a character."""
 
     text: str  # safe to print: a line feed is the only control character left
@@ -97,14 +97,16 @@ def read_passage(split: OpenedSplit, title: str, start: int, stop: int, limit: i
     return Passage(title, stop - start, padding, segments)
 
 
-def pieces(segment: Segment, vocabulary: "Vocabulary | None", *, as_ids: bool = False) -> Iterator[Piece]:
+def token_spans(
+    segment: Segment, vocabulary: "Vocabulary | None", *, as_ids: bool = False
+) -> Iterator[TokenSpan]:
     """Without a vocabulary, and where it lacks an id, the id is shown."""
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
     held: list[int] = []
     text = ""
     for at, (id, is_trained) in enumerate(zip(segment.ids, segment.trained, strict=True)):
         if vocabulary is None or as_ids:
-            yield Piece(f"{id} ", (id,), vocabulary is not None and id in vocabulary.control, is_trained)
+            yield TokenSpan(f"{id} ", (id,), vocabulary is not None and id in vocabulary.control, is_trained)
             continue
         spelling = vocabulary.bytes_of(id)
         following = vocabulary.bytes_of(segment.ids[at + 1]) if at + 1 < len(segment.ids) else b""
@@ -112,5 +114,7 @@ def pieces(segment: Segment, vocabulary: "Vocabulary | None", *, as_ids: bool = 
         text += decoder.decode(spelling or f"<unknown id {id}>".encode(), final=not continues)
         held.append(id)
         if not decoder.getstate()[0]:
-            yield Piece(printable(text), tuple(held), id in vocabulary.control or not spelling, is_trained)
+            yield TokenSpan(
+                printable(text), tuple(held), id in vocabulary.control or not spelling, is_trained
+            )
             held, text = [], ""

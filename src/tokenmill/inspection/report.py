@@ -16,8 +16,8 @@ from tokenmill.dataset.manifest import Manifest
 from tokenmill.dataset.split import OpenedSplit
 from tokenmill.errors import UsageError, printable
 from tokenmill.inspection.info import headline_facts, summarize
-from tokenmill.inspection.inspected import Subject
-from tokenmill.inspection.passages import Passage, Piece, Segment, pieces, read_passage
+from tokenmill.inspection.inspected import InspectedDataset
+from tokenmill.inspection.passages import Passage, Segment, TokenSpan, read_passage, token_spans
 from tokenmill.inspection.show import units
 from tokenmill.inspection.statistics import Statistics, measure
 from tokenmill.inspection.verify.mistakes import likely_separator
@@ -53,16 +53,16 @@ def _fill_bars(fills: Ints, row_len: int) -> list[Bar]:
 
 def _source_bars(manifest: Manifest | None) -> list[Bar]:
     inputs = sorted(manifest.inputs if manifest else [], key=lambda item: -item.tokens)
-    is_dealt = manifest is not None and "split_ratios" in manifest.options
-    bars = [Bar(item.name, item.tokens, "" if is_dealt else item.split) for item in inputs[:_SOURCES]]
+    splits_by_ratio = manifest is not None and "split_ratios" in manifest.options
+    bars = [Bar(item.name, item.tokens, "" if splits_by_ratio else item.split) for item in inputs[:_SOURCES]]
     if rest := inputs[_SOURCES:]:
         bars.append(Bar(f"{len(rest):,} more", sum(item.tokens for item in rest)))
     return bars
 
 
-def _commonest(statistics: Statistics, vocabulary: Vocabulary | None) -> list[tuple[Piece, int]]:
+def _commonest(statistics: Statistics, vocabulary: Vocabulary | None) -> list[tuple[TokenSpan, int]]:
     return [
-        (next(pieces(Segment(None, [id], [True], False), vocabulary)), count)
+        (next(token_spans(Segment(None, [id], [True], False), vocabulary)), count)
         for id, count in statistics.frequencies.most_common(_COMMONEST)
     ]
 
@@ -83,8 +83,10 @@ def _samples(split: OpenedSplit) -> list[Passage]:
     ]
 
 
-def _split_section(subject: Subject, split: OpenedSplit, vocabulary: Vocabulary | None) -> dict[str, Any]:
-    split = replace(split, eod=likely_separator(split, subject.tokenizer_info))
+def _split_section(
+    inspected: InspectedDataset, split: OpenedSplit, vocabulary: Vocabulary | None
+) -> dict[str, Any]:
+    split = replace(split, eod=likely_separator(split, inspected.tokenizer_info))
     data, statistics = split.data, measure(split, vocabulary)
     lengths, figures = statistics.document_lengths, {}
     if len(lengths):
@@ -121,7 +123,7 @@ def _as_text(value: Any) -> Any:
     return printable(value) if type(value) is str else value
 
 
-def write_report(subject: Subject, vocabulary: Vocabulary | None, out: str) -> None:
+def write_report(inspected: InspectedDataset, vocabulary: Vocabulary | None, out: str) -> None:
     path = storage.resolve(out)
     found = storage.info(path)
     if found and found.is_folder:
@@ -130,11 +132,11 @@ def write_report(subject: Subject, vocabulary: Vocabulary | None, out: str) -> N
         )
     if found and found.size and not path.lower().endswith((".html", ".htm")):
         raise UsageError(f"{storage.redact(out)} exists and is no HTML file. Give -o another name.")
-    storage.write_bytes(path, _render(subject, vocabulary).encode())
+    storage.write_bytes(path, _render(inspected, vocabulary).encode())
 
 
-def _render(subject: Subject, vocabulary: Vocabulary | None) -> str:
-    manifest, summary = subject.manifest, summarize(subject)
+def _render(inspected: InspectedDataset, vocabulary: Vocabulary | None) -> str:
+    manifest, summary = inspected.manifest, summarize(inspected)
     counted = {name: split for name, split in summary["splits"].items() if not split["derived"]} or summary[
         "splits"
     ]
@@ -154,7 +156,7 @@ def _render(subject: Subject, vocabulary: Vocabulary | None) -> str:
     return environment.from_string((folder / "report.html").read_text("utf-8")).render(
         style=(folder / "report.css").read_text("utf-8"),
         version=__version__,
-        name=posixpath.basename(subject.shown),
+        name=posixpath.basename(inspected.shown),
         facts=headline_facts(summary),
         splits=summary["splits"],
         counted_splits=counted,
@@ -165,9 +167,9 @@ def _render(subject: Subject, vocabulary: Vocabulary | None) -> str:
         checks=wording.checks_made(manifest.tokenization) if manifest else None,
         has_vocabulary=vocabulary is not None,
         sections=[
-            _split_section(subject, subject.open(name), vocabulary)
+            _split_section(inspected, inspected.open(name), vocabulary)
             for name in counted
             if counted[name]["tokens"]
         ],
-        pieces=lambda segment: pieces(segment, vocabulary),
+        token_spans=lambda segment: token_spans(segment, vocabulary),
     )

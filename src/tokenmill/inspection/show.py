@@ -14,7 +14,7 @@ from tokenmill.dataset.split import OpenedSplit, Split
 from tokenmill.dataset.views import ClippedEnds, Progression
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import choose_split
-from tokenmill.inspection.inspected import Subject
+from tokenmill.inspection.inspected import InspectedDataset
 from tokenmill.inspection.passages import Passage, read_passage
 from tokenmill.loading.open import cut_rows
 from tokenmill.loading.rows import Geometry
@@ -57,9 +57,9 @@ def in_rows(
 
 
 def indexed_passages(
-    subject: Subject, indices: Sequence[int], seq_len: int | None, limit: int
+    inspected: InspectedDataset, indices: Sequence[int], seq_len: int | None, limit: int
 ) -> list[Passage]:
-    split = subject.open(choose_split(subject.stored, None))
+    split = inspected.open(choose_split(inspected.stored, None))
     split = split if seq_len is None else in_rows(split, seq_len)
     return [passage_at(split, index, limit) for index in indices]
 
@@ -94,12 +94,12 @@ def _read_state(file: str) -> Any:
         ) from None
 
 
-def _as_trained(subject: Subject, geometry: Geometry) -> OpenedSplit | None:
+def _as_trained(inspected: InspectedDataset, geometry: Geometry) -> OpenedSplit | None:
     """The split that a source was, cut as it was cut. None if it is not in this dataset."""
-    manifest = subject.manifest
-    for name, files in subject.stored.files.items():
+    manifest = inspected.manifest
+    for name, files in inspected.stored.files.items():
         if files and (manifest is None or manifest.splits[name].fingerprint == geometry.fingerprint):
-            split = subject.open(name)
+            split = inspected.open(name)
             if split.fingerprint == geometry.fingerprint:
                 return in_rows(
                     split, geometry.seq_len, geometry.row_len, geometry.pack, geometry.overlong or "drop"
@@ -108,14 +108,14 @@ def _as_trained(subject: Subject, geometry: Geometry) -> OpenedSplit | None:
 
 
 def step_passages(
-    subject: Subject, state_file: str, step: int, places: Sequence[int], limit: int
+    inspected: InspectedDataset, state_file: str, step: int, places: Sequence[int], limit: int
 ) -> list[Passage | str]:
     """The global batch, or those `places` in it. A row that cannot be shown gets a line that says why."""
     seen = rows_seen(_read_state(state_file), step)
-    splits = [_as_trained(subject, source.geometry) for source in seen.sources]
+    splits = [_as_trained(inspected, source.geometry) for source in seen.sources]
     if not any(splits):
         raise TokenmillError(
-            f"The run of {storage.redact(state_file)} did not train on {subject.shown}: the fingerprints "
+            f"The run of {storage.redact(state_file)} did not train on {inspected.shown}: the fingerprints "
             "differ. Give the dataset that it used, and for foreign files the same --source-dtype."
         )
     batch = [(rank, row) for rank, rows in enumerate(seen.ranks) for row in rows]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
-from tokenmill.inspection.inspected import Subject, load_tokenizer
+from tokenmill.inspection.inspected import InspectedDataset, load_tokenizer
 from tokenmill.tokenizer import Tokenizer, token_bytes
 from tokenmill.tokenizer.types import TokenizerFile
 from tokenmill.tokenizer.vocabulary import facts
@@ -26,12 +26,12 @@ class Vocabulary:
         return self.tokens[id] if 0 <= id < len(self.tokens) else b""
 
 
-def find_tokenizer(subject: Subject) -> Tokenizer:
-    if subject.given_tokenizer:
-        return subject.given_tokenizer
-    if subject.tokenizer_info is None:
+def find_tokenizer(inspected: InspectedDataset) -> Tokenizer:
+    if inspected.given_tokenizer:
+        return inspected.given_tokenizer
+    if inspected.tokenizer_info is None:
         raise NoTokenizer("This dataset does not name its tokenizer. Give it with --tokenizer.")
-    name = subject.tokenizer_info.name
+    name = inspected.tokenizer_info.name
     # Anyone may have written the manifest, so it does not get to choose a server for us to call.
     if storage.is_remote(name) or not name.isprintable():
         raise NoTokenizer(
@@ -40,7 +40,7 @@ def find_tokenizer(subject: Subject) -> Tokenizer:
     if name.startswith("./") and not os.path.exists(name):
         raise NoTokenizer(f"This dataset's tokenizer, {name}, is not here. Give its path with --tokenizer.")
     try:
-        return load_tokenizer(name, subject.manifest)
+        return load_tokenizer(name, inspected.manifest)
     except TokenmillError as error:
         raise NoTokenizer(f"This dataset's tokenizer cannot be used (see --tokenizer). {error}") from None
 
@@ -50,10 +50,10 @@ def _vocabulary(file: TokenizerFile) -> Vocabulary:
     return Vocabulary(token_bytes(file), control)
 
 
-def find_vocabulary(subject: Subject) -> Vocabulary:
-    known = subject.tokenizer_info
-    if known and not subject.given_tokenizer:
+def find_vocabulary(inspected: InspectedDataset) -> Vocabulary:
+    known = inspected.tokenizer_info
+    if known and not inspected.given_tokenizer:
         # The machine that built the dataset has the vocabulary in its cache, wherever the file is now.
         with contextlib.suppress(TokenmillError, OSError):
             return _vocabulary(TokenizerFile(name=known.name, path="", content_hash=known.content_hash))
-    return _vocabulary(find_tokenizer(subject))
+    return _vocabulary(find_tokenizer(inspected))

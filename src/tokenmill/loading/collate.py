@@ -11,7 +11,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.loading.rows import Flags, Rows
 from tokenmill.loading.sampler import FILLER
 
-Batch = dict[str, Array]
+TrainingBatch = dict[str, Array]
 
 IGNORED = -100
 EXTRAS = ("position_ids", "segment_ids", "cu_seqlens")
@@ -25,7 +25,7 @@ def read_batch(
     shift: bool,
     extras: Sequence[str],
     dtype: DTypeLike,
-) -> Batch:
+) -> TrainingBatch:
     """`data` holds the rows of each source by its number. `cu_seqlens` is int32 whatever the `dtype`."""
     first = int(sources[0])
     if first in data and (sources == first).all():

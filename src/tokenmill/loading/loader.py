@@ -11,11 +11,11 @@ from numpy.typing import DTypeLike
 from tokenmill.dataset.columns import Ints
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.loading.arguments import check_choice, optional_number, whole_number
-from tokenmill.loading.collate import EXTRAS, Batch, read_batch
+from tokenmill.loading.collate import EXTRAS, TrainingBatch, read_batch
 from tokenmill.loading.dataset import Dataset, rows_of
 from tokenmill.loading.mixture import Mixture
 from tokenmill.loading.rows import Rows
-from tokenmill.loading.sampler import Order, Source, continued
+from tokenmill.loading.sampler import MixtureSource, Order, continued
 from tokenmill.loading.state import match_sources, read_state, write_state
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ _ROWS_AHEAD = 4096
 
 
 @dataclass(eq=False)
-class Run:
+class RankReader:
     """An order, and the means to read one rank's batches in it. Any thread may call `batch`."""
 
     order: Order
@@ -36,7 +36,7 @@ class Run:
     extras: tuple[str, ...]
     _ahead: tuple[int, Ints, Ints] | None = None  # a step, and the sources and rows from there on
 
-    def batch(self, step: int, dtype: DTypeLike = np.int32) -> Batch:
+    def batch(self, step: int, dtype: DTypeLike = np.int32) -> TrainingBatch:
         ahead = self._ahead
         if ahead is None or not 0 <= step - ahead[0] < len(ahead[1]):
             count = max(_ROWS_AHEAD // self.order.paces[-1].batch_size, 1)
@@ -84,7 +84,7 @@ class Loader:
         names = (extras,) if isinstance(extras, str) else tuple(extras or ())
         _check_extras(names, self._inputs)
         order = Order(seed=whole_number("seed", seed), shuffle=bool(shuffle), sources=self._sources())
-        self._run = Run(order, {}, *_find_rank(rank, world_size), bool(shift), names)
+        self._reader = RankReader(order, {}, *_find_rank(rank, world_size), bool(shift), names)
         self._continue(order, 0)
 
     @property
@@ -92,33 +92,33 @@ class Loader:
         """How many batches have been delivered, which is the number of the next."""
         return self._step
 
-    def batch(self, step: int) -> Batch:
+    def batch(self, step: int) -> TrainingBatch:
         """This rank's batch at any step, counted from 0. The loader's own place does not move."""
         step = whole_number("step", step)
-        if not 0 <= step < self._run.order.steps:
-            raise IndexError(f"step {step:,} is out of range for a run of {self._run.order.steps:,} steps")
-        return self._run.batch(step)
+        if not 0 <= step < self._reader.order.steps:
+            raise IndexError(f"step {step:,} is out of range for a run of {self._reader.order.steps:,} steps")
+        return self._reader.batch(step)
 
     def __len__(self) -> int:
         if self._epochs is None:
             raise TypeError("a Loader with epochs=None has no end, and so no length")
-        return self._run.order.steps
+        return self._reader.order.steps
 
     def __bool__(self) -> bool:
         return True
 
-    def __iter__(self) -> Iterator[Batch]:
-        return self._deliver(Run.batch)
+    def __iter__(self) -> Iterator[TrainingBatch]:
+        return self._deliver(RankReader.batch)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as plain JSON values. It is the same on every rank."""
-        return write_state(self._run.order, self._step)
+        return write_state(self._reader.order, self._step)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved place. Ranks, batch size, epochs, weights and sources may have changed."""
         saved, step = read_state(state)
         for key in ("seed", "shuffle"):
-            was, now = getattr(saved, key), getattr(self._run.order, key)
+            was, now = getattr(saved, key), getattr(self._reader.order, key)
             if was != now:
                 raise TokenmillError(
                     f"This state was saved with {key}={was}, and the loader has {key}={now}. "
@@ -126,8 +126,8 @@ class Loader:
                 )
         self._continue(saved, step)
 
-    def _sources(self) -> list[Source]:
-        return [Source(name, rows.geometry) for name, (rows, _) in self._inputs.items()]
+    def _sources(self) -> list[MixtureSource]:
+        return [MixtureSource(name, rows.geometry) for name, (rows, _) in self._inputs.items()]
 
     def _continue(self, order: Order, step: int) -> None:
         sources, numbers = match_sources(order.sources, self._sources())
@@ -139,20 +139,22 @@ class Loader:
             step,
             weights,
             self._batch_size,
-            self._run.world_size,
+            self._reader.world_size,
             self._epochs,
         )
-        self._run = replace(self._run, order=order, data=data, _ahead=None)
+        self._reader = replace(self._reader, order=order, data=data, _ahead=None)
         self._step, self._ran_out = step, False
 
-    def _deliver(self, fetch: Callable[[Run, int], T], offset: int = 0, stride: int = 1) -> Iterator[T]:
+    def _deliver(
+        self, fetch: Callable[[RankReader, int], T], offset: int = 0, stride: int = 1
+    ) -> Iterator[T]:
         """Of every `stride` steps, the one at `offset`. They count as delivered when that one is."""
         if self._ran_out:
-            self._continue(self._run.order, 0)
+            self._continue(self._reader.order, 0)
 
         def batches() -> Iterator[T]:
-            while self._step + offset < (steps := self._run.order.steps):
-                batch = fetch(self._run, self._step + offset)
+            while self._step + offset < (steps := self._reader.order.steps):
+                batch = fetch(self._reader, self._step + offset)
                 self._step = min(self._step + stride, steps)
                 # Not only below: a loop that counts to `len(loader)` never asks for one batch more.
                 self._ran_out = self._step + offset >= steps

@@ -135,12 +135,12 @@ def _best_fit(opened: OpenedSplit, row_len: int, seq_len: int, overlong: str) ->
             f"pack='best-fit' needs the bounds of documents, which these {opened.format} files do not keep. "
             "Open a store (`--format native`) of the same text."
         )
-    data, losses = best_fit(opened.data, row_len, seq_len, overlong)
-    if lost := losses.tokens.total():
-        dropped = losses.documents.total() - losses.documents["empty"]
+    data, drops = best_fit(opened.data, row_len, seq_len, overlong)
+    if lost := drops.tokens.total():
+        dropped = drops.documents.total() - drops.documents["empty"]
         warnings.warn(
             f"Of the conversations longer than a row of {row_len:,} tokens, {dropped:,} were dropped and "
-            f"{losses.truncated:,} truncated: {lost:,} tokens in all. Raise seq_len to keep them.",
+            f"{drops.truncated:,} truncated: {lost:,} tokens in all. Raise seq_len to keep them.",
             stacklevel=_CALLER,
         )
     return data, bool(lost)

@@ -21,7 +21,7 @@ FILLER = -1  # in place of a source: a row that only completes the last step
 
 
 @dataclass(frozen=True)
-class Source:
+class MixtureSource:
     name: str | None  # None for a dataset that is in no mixture
     geometry: Geometry
 
@@ -58,7 +58,7 @@ class Pace:
 class Order:
     seed: int
     shuffle: bool
-    sources: Sequence[Source] = ()  # all that ever took part; one's number here keys its shuffle
+    sources: Sequence[MixtureSource] = ()  # all that ever took part; one's number here keys its shuffle
     mixes: Sequence[Mix] = ()
     paces: Sequence[Pace] = ()
     end: int = 0  # the number of positions
@@ -130,7 +130,7 @@ def continued(
     return replace(order, paces=paces, mixes=mixes, end=position)
 
 
-def quotas_of(sources: Sequence[Source], epochs: int) -> Ints:
+def quotas_of(sources: Sequence[MixtureSource], epochs: int) -> Ints:
     """How many rows each source gives in all."""
     return np.array([min(epochs * source.geometry.rows, LONGEST_RUN) for source in sources])
 

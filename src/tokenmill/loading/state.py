@@ -19,7 +19,7 @@ from typing import Any
 
 from tokenmill.errors import TokenmillError
 from tokenmill.loading.rows import Geometry
-from tokenmill.loading.sampler import FILLER, Mix, Order, Pace, Source, mix_within_epochs, quotas_of
+from tokenmill.loading.sampler import FILLER, Mix, MixtureSource, Order, Pace, mix_within_epochs, quotas_of
 
 _VERSION = 2
 _FEW_SOURCES = 8
@@ -47,7 +47,7 @@ def _stored_mixes(mixes: Sequence[Mix], is_compact: bool) -> Iterator[dict[str, 
             yield {"position": mix.position, "weights": mix.weights, "taken": mix.taken}
 
 
-def _read_mixes(items: Sequence[Mapping[str, Any]], sources: Sequence[Source]) -> list[Mix]:
+def _read_mixes(items: Sequence[Mapping[str, Any]], sources: Sequence[MixtureSource]) -> list[Mix]:
     mixes: list[Mix] = []
     weights: list[float] = []
     quotas = functools.cache(lambda count, epochs: quotas_of(sources[:count], epochs))
@@ -80,7 +80,7 @@ def read_state(state: Mapping[str, Any]) -> tuple[Order, int]:
                 f"This loader state has version {state['version']}, and this tokenmill reads up to "
                 f"{_VERSION}. Upgrade tokenmill."
             )
-        sources = [Source(item.pop("name"), Geometry(**item)) for item in _by_item(state["sources"])]
+        sources = [MixtureSource(item.pop("name"), Geometry(**item)) for item in _by_item(state["sources"])]
         order = Order(
             seed=state["seed"],
             shuffle=state["shuffle"],
@@ -114,7 +114,9 @@ def _check(order: Order, step: int) -> None:
         raise ValueError("its step lies past its end")
 
 
-def match_sources(saved: Sequence[Source], given: Sequence[Source]) -> tuple[list[Source], list[int]]:
+def match_sources(
+    saved: Sequence[MixtureSource], given: Sequence[MixtureSource]
+) -> tuple[list[MixtureSource], list[int]]:
     """The saved sources followed by the new ones, and the number of each of `given` among them.
 
     A source is known by its name or, failing that, by its content: it may have been renamed or moved.
@@ -132,7 +134,7 @@ def match_sources(saved: Sequence[Source], given: Sequence[Source]) -> tuple[lis
         elif saved[number].geometry != source.geometry:
             raise _other_data(saved[number], source)
         else:
-            sources[number] = Source(source.name or saved[number].name, source.geometry)
+            sources[number] = MixtureSource(source.name or saved[number].name, source.geometry)
             unclaimed = [other for other in unclaimed if other != number]
         numbers.append(number)
     if min(numbers) >= len(saved):
@@ -140,7 +142,7 @@ def match_sources(saved: Sequence[Source], given: Sequence[Source]) -> tuple[lis
     return sources, numbers
 
 
-def _other_data(saved: Source, given: Source) -> TokenmillError:
+def _other_data(saved: MixtureSource, given: MixtureSource) -> TokenmillError:
     was, now = asdict(saved.geometry), asdict(given.geometry)
     changes = "; ".join(f"{key} was {was[key]} and is {now[key]}" for key in was if was[key] != now[key])
     where = "" if given.name is None else f" in the source {given.name!r}"
@@ -152,7 +154,7 @@ def _other_data(saved: Source, given: Source) -> TokenmillError:
 
 @dataclass(frozen=True)
 class SeenStep:
-    sources: Sequence[Source]
+    sources: Sequence[MixtureSource]
     ranks: Sequence[Sequence[tuple[int, int] | None]]  # (number in `sources`, row), or None for a filler
 
 

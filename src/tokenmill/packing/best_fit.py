@@ -15,7 +15,7 @@ from tokenmill.dataset.joining import origins_of
 from tokenmill.dataset.split import CONVERSATION, END, Split
 from tokenmill.dataset.spool import Spool, Spools
 from tokenmill.errors import TokenmillError
-from tokenmill.packing.dropped import Losses
+from tokenmill.packing.dropped import Dropped
 from tokenmill.packing.select import Arrangement
 
 # Documents share a row only within a window. That bounds the memory, and keeps an export's reads close.
@@ -34,33 +34,33 @@ def best_fit(
     overlong: str = "drop",
     spools: Spools = Spool,
     locate: Callable[[Array], str] = _by_line,
-) -> tuple[Split, Losses]:
+) -> tuple[Split, Dropped]:
     """`locate` puts a document's origin into words, for `overlong="fail"`."""
     assert split.ends is not None
-    arrangement, row_ends, losses = Arrangement(split, spools), spools(END), Losses()
+    arrangement, row_ends, drops = Arrangement(split, spools), spools(END), Dropped()
     for first in range(0, len(split.ends), WINDOW_DOCUMENTS):
         stop = min(first + WINDOW_DOCUMENTS, len(split.ends))
         bounds, origins = read_bounds(split.ends, first, stop), origins_of(split).read(first, stop)
         starts, lengths = bounds[:-1], np.diff(bounds)
-        losses.drop("empty", np.count_nonzero(lengths == 0), 0)
+        drops.drop("empty", np.count_nonzero(lengths == 0), 0)
         too_long = np.flatnonzero((lengths > row_len) & (origins["flags"] & CONVERSATION > 0))
         if too_long.size and overlong == "fail":
             raise TokenmillError(
                 f"{locate(origins[too_long[0]])}: a conversation of {lengths[too_long[0]]:,} tokens does not "
                 f"fit a row of {row_len:,}. Raise --seq-len, or pass --overlong drop or --overlong truncate."
             )
-        lengths[too_long] = _shorten(split, starts[too_long], lengths[too_long], row_len, overlong, losses)
-        losses.cut_documents += int(np.count_nonzero(lengths > row_len))
+        lengths[too_long] = _shorten(split, starts[too_long], lengths[too_long], row_len, overlong, drops)
+        drops.cut_documents += int(np.count_nonzero(lengths > row_len))
         documents, offsets, sizes, fills = _plan_window(lengths, row_len)
         row_ends.append(arrangement.tokens + np.cumsum(fills))
         arrangement.add(starts[documents] + offsets, sizes, origins[documents])
-    return replace(arrangement.finish(), row_len=row_len, seq_len=seq_len, row_ends=row_ends.finish()), losses
+    return replace(arrangement.finish(), row_len=row_len, seq_len=seq_len, row_ends=row_ends.finish()), drops
 
 
-def _shorten(split: Split, starts: Ints, lengths: Ints, width: int, overlong: str, losses: Losses) -> Ints:
+def _shorten(split: Split, starts: Ints, lengths: Ints, width: int, overlong: str, drops: Dropped) -> Ints:
     """What is kept of each conversation that is longer than a row."""
     if overlong == "drop":
-        losses.drop("overlong", len(lengths), int(lengths.sum()))
+        drops.drop("overlong", len(lengths), int(lengths.sum()))
         return np.zeros_like(lengths)
     trains = np.ones(len(starts), bool)
     step = max(_MASK_CHUNK // width, 1)
@@ -68,9 +68,9 @@ def _shorten(split: Split, starts: Ints, lengths: Ints, width: int, overlong: st
         assert split.mask is not None
         # The first token is never a label.
         trains[at : at + step] = split.mask.windows(starts[at : at + step], width)[:, 1:].any(axis=1)
-    losses.drop("nothing_to_train", np.count_nonzero(~trains), int(lengths[~trains].sum()))
-    losses.drop("truncated", 0, int((lengths[trains] - width).sum()))
-    losses.truncated += int(np.count_nonzero(trains))
+    drops.drop("nothing_to_train", np.count_nonzero(~trains), int(lengths[~trains].sum()))
+    drops.drop("truncated", 0, int((lengths[trains] - width).sum()))
+    drops.truncated += int(np.count_nonzero(trains))
     return np.where(trains, width, 0)
 
 

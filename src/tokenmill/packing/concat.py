@@ -8,18 +8,18 @@ from tokenmill.dataset.blocks import span_range
 from tokenmill.dataset.columns import read_bounds
 from tokenmill.dataset.joining import head
 from tokenmill.dataset.split import Split
-from tokenmill.packing.dropped import Losses
+from tokenmill.packing.dropped import Dropped
 
 
-def concat(split: Split, row_len: int, seq_len: int, remainder: str = "drop") -> tuple[Split, Losses]:
+def concat(split: Split, row_len: int, seq_len: int, remainder: str = "drop") -> tuple[Split, Dropped]:
     rows = replace(split, row_len=row_len, seq_len=seq_len, row_ends=None)
-    losses = Losses()
+    drops = Dropped()
     if remainder == "drop":
         tail = len(split.tokens) % row_len
         rows = head(rows, len(split.tokens) - tail)
         lost = 0 if split.ends is None or rows.ends is None else len(split.ends) - len(rows.ends)
-        losses.drop("remainder", lost, tail)
-    return rows, losses
+        drops.drop("remainder", lost, tail)
+    return rows, drops
 
 
 def count_cut_documents(split: Split, start: int, stop: int) -> int:

@@ -6,7 +6,7 @@ from typing import SupportsInt
 
 
 @dataclass
-class Losses:
+class Dropped:
     documents: Counter[str] = field(default_factory=Counter)  # by the rule that dropped them
     tokens: Counter[str] = field(default_factory=Counter)
     truncated: int = 0  # conversations that were kept without their end

@@ -10,9 +10,9 @@ from tokenmill.dataset.manifest import Manifest
 from tokenmill.errors import UsageError
 from tokenmill.pipeline.dry_run import dry_run as estimate
 from tokenmill.pipeline.dry_run import warn_of_little_disk
-from tokenmill.pipeline.executor import Execution, parse_execution
-from tokenmill.pipeline.export.driver import likely_files, publish
-from tokenmill.pipeline.layout import Layout, check_layout, parse_layout
+from tokenmill.pipeline.executor import RunOptions, parse_execution
+from tokenmill.pipeline.export.driver import export_dataset, likely_files
+from tokenmill.pipeline.layout import OutputLayout, check_layout, parse_layout
 from tokenmill.pipeline.options import parse_options
 from tokenmill.pipeline.output_dir import claim, disk_errors, own_paths, resolve_output
 from tokenmill.pipeline.tokenize.driver import tokenize
@@ -127,7 +127,7 @@ def build(
             options.read,
             splits_dir=splits_dir,
             splits=parse_names(splits),
-            exclude=[path for home in (folder, store) if home for path in own_paths(home, execution)],
+            exclude=[path for output in (folder, store) if output for path in own_paths(output, execution)],
         )
         for notice in found.notices:
             log.warning("%s", notice)
@@ -139,17 +139,17 @@ def build(
 
 
 def _build(
-    plan: BuildPlan, folder: str, store: str | None, execution: Execution, notices: Notices
+    plan: BuildPlan, folder: str, store: str | None, execution: RunOptions, notices: Notices
 ) -> Manifest:
     layouts = {folder: plan.layout}
     if store is not None:  # finished first, since the main output removes the work folder
         layouts = {
-            store: Layout(license=plan.layout.license, source_dataset=plan.layout.source_dataset)
+            store: OutputLayout(license=plan.layout.license, source_dataset=plan.layout.source_dataset)
         } | layouts
     with contextlib.ExitStack() as stack:
         outputs = {
             path: stack.enter_context(
-                claim(path, plan.recipe(layout), execution, likely_files(layout, plan.encoding.splits))
+                claim(path, plan.build_spec(layout), execution, likely_files(layout, plan.config.splits))
             )
             for path, layout in reversed(layouts.items())
         }
@@ -159,8 +159,8 @@ def _build(
             inputs = [item.path for item in plan.inputs.sources[:1] if item.path]
             runner = stack.enter_context(open_runner(execution, [*pending, work], inputs))
             warn_of_little_disk(plan, pending[-1], work, execution.cores)
-            material, rejects = tokenize(runner, work, plan, notices)
+            tokenized, rejects = tokenize(runner, work, plan, notices)
             for path in pending:
-                publish(runner, outputs[path], material, layouts[path], notices, rejects)
+                export_dataset(runner, outputs[path], tokenized, layouts[path], notices, rejects)
         assert main.finished is not None
         return main.finished

@@ -15,14 +15,14 @@ _MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BuildSpec:
     command: str
     options: dict[str, Any]
     made_from: dict[str, str]
     inputs: Sequence[InputInfo]
 
     @classmethod
-    def of(cls, manifest: Manifest) -> "Recipe":
+    def of(cls, manifest: Manifest) -> "BuildSpec":
         return cls(manifest.command, manifest.options, manifest.made_from, manifest.inputs)
 
     @property

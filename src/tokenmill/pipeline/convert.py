@@ -8,18 +8,18 @@ from typing import Any
 from tokenmill import storage
 from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.errors import UsageError
-from tokenmill.pipeline.build_spec import Recipe
+from tokenmill.pipeline.build_spec import BuildSpec
 from tokenmill.pipeline.executor import parse_execution
-from tokenmill.pipeline.export.driver import likely_files, publish
+from tokenmill.pipeline.export.driver import export_dataset, likely_files
 from tokenmill.pipeline.layout import (
-    Layout,
+    OutputLayout,
     check_layout,
     check_split_names,
     choose_dtype,
     non_defaults,
     parse_layout,
 )
-from tokenmill.pipeline.merge.datasets import Sources, check_sources, merge, open_sources
+from tokenmill.pipeline.merge.datasets import SourceDatasets, check_sources, merge, open_sources
 from tokenmill.pipeline.output_dir import claim, disk_errors, resolve_output
 from tokenmill.pipeline.values import Count, either, parse_names
 from tokenmill.pipeline.workers import open_runner
@@ -96,24 +96,24 @@ def convert(
         }
         options = {name: value for name, value in given.items() if value} | non_defaults(layout)
         made_from = {name: hash_json(value) for name, value in sources.identity.items()}
-        recipe = Recipe("convert", options, made_from, sources.inputs)
-        with claim(folder, recipe, execution, likely_files(layout, names)) as output:
+        build_spec = BuildSpec("convert", options, made_from, sources.inputs)
+        with claim(folder, build_spec, execution, likely_files(layout, names)) as output:
             if output.finished is not None:
                 return output.finished
             with open_runner(
                 execution, [folder, output.work], [item.folder for item in sources.datasets]
             ) as runner:
                 notices = Notices()
-                material = merge(runner, output.work, sources, layout, notices)
+                tokenized = merge(runner, output.work, sources, layout, notices)
                 notices.add(
                     layout.spec.check_dtype(
-                        choose_dtype(layout, material.vocab_size).name, material.vocab_size
+                        choose_dtype(layout, tokenized.vocab_size).name, tokenized.vocab_size
                     )
                 )
-                return publish(runner, output, material, layout, notices)
+                return export_dataset(runner, output, tokenized, layout, notices)
 
 
-def _inherit(layout: Layout, sources: Sources) -> Layout:
+def _inherit(layout: OutputLayout, sources: SourceDatasets) -> OutputLayout:
     """What was not given is kept from the sources, where they agree on it."""
     lengths = {split.data.seq_len for split in sources.opened}
     if layout.geometry is None and layout.spec.rows == "required" and len(lengths) == 1:
@@ -128,7 +128,7 @@ def _inherit(layout: Layout, sources: Sources) -> Layout:
     )
 
 
-def _check(sources: Sources, layout: Layout, splits: list[str], folder: str) -> None:
+def _check(sources: SourceDatasets, layout: OutputLayout, splits: list[str], folder: str) -> None:
     check_layout(layout)
     check_split_names(layout, splits)
     check_sources(sources, layout)

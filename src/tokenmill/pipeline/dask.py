@@ -13,8 +13,8 @@ from typing import Any
 from tokenmill import storage
 from tokenmill.errors import TokenmillError, import_extra
 from tokenmill.pipeline.executor import (
-    Execution,
     Runner,
+    RunOptions,
     library_versions,
     lost_worker,
     refuse_other_versions,
@@ -161,7 +161,7 @@ def _connect(distributed: Any, address: str, stack: contextlib.ExitStack) -> Any
 
 
 @contextlib.contextmanager
-def dask_client(execution: Execution) -> Iterator[Any]:
+def dask_client(execution: RunOptions) -> Iterator[Any]:
     distributed = import_extra("distributed", "dask", "--executor dask")
     with contextlib.ExitStack() as stack:
         if execution.executor != "dask":
@@ -186,7 +186,7 @@ def dask_client(execution: Execution) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def dask_runner(client: Any, execution: Execution) -> Iterator[Runner]:
+def dask_runner(client: Any, execution: RunOptions) -> Iterator[Runner]:
     """`--workers` can announce cores that a queue has yet to deliver."""
     slots = max(sum(client.nthreads().values()), execution.workers or 1)
     with _DaskExecutor(client) as executor:

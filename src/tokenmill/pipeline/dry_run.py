@@ -15,7 +15,7 @@ from tokenmill.dataset.split import DOCUMENT_BYTES
 from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.layout import choose_dtype
 from tokenmill.pipeline.select.rejects import describe_reject
-from tokenmill.pipeline.tokenize.encode import Encoding, encode_batch
+from tokenmill.pipeline.tokenize.encode import EncodeConfig, encode_batch
 from tokenmill.pipeline.tokenize.plan import BuildPlan
 from tokenmill.progress import log
 
@@ -38,22 +38,22 @@ class _Sample:
     rejects: list[str] = field(default_factory=list)
 
 
-def _usable(plan: BuildPlan, threads: int) -> Encoding:
+def _usable(plan: BuildPlan, threads: int) -> EncodeConfig:
     for engine in plan.engines[:-1]:
         with contextlib.suppress(tokenizers.EngineUnusable):
-            (encoding := replace(plan.encoding, engine=engine)).encoder(threads)
-            return encoding
-    return replace(plan.encoding, engine=plan.engines[-1])
+            (config := replace(plan.config, engine=engine)).encoder(threads)
+            return config
+    return replace(plan.config, engine=plan.engines[-1])
 
 
-def _sample(plan: BuildPlan, encoding: Encoding, threads: int) -> _Sample:
-    tasks = list(itertools.islice(sources.cut(plan.inputs, encoding.read, _SAMPLE_BYTES), _CANDIDATES))
+def _sample(plan: BuildPlan, config: EncodeConfig, threads: int) -> _Sample:
+    tasks = list(itertools.islice(sources.cut(plan.inputs, config.read, _SAMPLE_BYTES), _CANDIDATES))
     chosen, sample = tasks[:: -(-len(tasks) // _SAMPLES)], _Sample()
     for task in chosen:
         started = time.perf_counter()
-        for unit in itertools.islice(sources.units(task, encoding.read), _SAMPLES // len(chosen)):
-            for batch in sources.read(unit, encoding.read):
-                encoded = encode_batch(batch, task.split, encoding, threads)
+        for unit in itertools.islice(sources.units(task, config.read), _SAMPLES // len(chosen)):
+            for batch in sources.read(unit, config.read):
+                encoded = encode_batch(batch, task.split, config, threads)
                 kept = encoded.kept
                 sample.first_document = (
                     sample.first_document or kept.tokens[: kept.lengths[:1].sum()].tolist()
@@ -80,7 +80,7 @@ def _kept_tokens(plan: BuildPlan, tokens_a_byte: float) -> float:
         for split, share in (ratios or {source.split: 1}).items():
             offered[split] += (source.size or 0) * tokens_a_byte * share
     if isinstance(budget, int):
-        first = plan.encoding.splits[0]
+        first = plan.config.splits[0]
         if ratios:  # all end where the first is full
             return min(sum(offered.values()), budget / ratios[first])
         budget = {first: budget}
@@ -93,10 +93,10 @@ def _project(plan: BuildPlan, sample: _Sample) -> dict[str, int] | None:
         return None
     scale = _kept_tokens(plan, sample.tokens / max(sample.stored_bytes, 1)) / sample.tokens
     layout, tokens, documents = plan.layout, round(sample.tokens * scale), round(sample.documents * scale)
-    width = choose_dtype(layout, plan.encoding.tokenizer.vocab_size).itemsize + (
+    width = choose_dtype(layout, plan.config.tokenizer.vocab_size).itemsize + (
         sample.has_mask and layout.spec.holds_mask
     )
-    store = tokens * (int(plan.encoding.dtype[-2:]) // 8 + sample.has_mask) + documents * DOCUMENT_BYTES
+    store = tokens * (int(plan.config.dtype[-2:]) // 8 + sample.has_mask) + documents * DOCUMENT_BYTES
     output = (store if layout.format == "native" else tokens * width) * (1 + layout.combined)
     return {
         "documents": documents,
@@ -114,21 +114,19 @@ def dry_run(plan: BuildPlan, threads: int) -> dict[str, Any]:
     files = []
     for index, source in enumerate(plan.inputs.sources):
         described = (
-            asdict(sources.describe(plan.inputs, index, plan.encoding.read))
-            if index < _DESCRIBED_FILES
-            else {}
+            asdict(sources.describe(plan.inputs, index, plan.config.read)) if index < _DESCRIBED_FILES else {}
         )
         files.append({"name": source.name, "split": source.split, "size": source.size, **described})
-    encoding = _usable(plan, threads)
-    sample, tokenizer = _sample(plan, encoding, threads), encoding.tokenizer
+    config = _usable(plan, threads)
+    sample, tokenizer = _sample(plan, config, threads), config.tokenizer
     pieces, shown = tokenizers.token_bytes(tokenizer), sample.first_document
     shown = shown if len(shown) <= _SHOWN_TOKENS else shown[: _SHOWN_TOKENS - 1] + shown[-1:]
     return {
         "files": files,
         "tokenizer": tokenizer.name,
-        "engine": encoding.engine,
-        "eod": encoding.eod,
-        "eod_text": None if encoding.eod is None else tokenizers.token_text(tokenizer, encoding.eod),
+        "engine": config.engine,
+        "eod": config.eod,
+        "eod_text": None if config.eod is None else tokenizers.token_text(tokenizer, config.eod),
         "first_document": {
             "tokens": len(sample.first_document),
             "ids": shown,

@@ -84,7 +84,7 @@ def library_versions() -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Execution:
+class RunOptions:
     """How to run. None of it changes the result."""
 
     workers: int | None
@@ -100,7 +100,7 @@ class Execution:
 
 def parse_execution(
     workers: int | None, executor: Any, scheduler: str | None, work_dir: storage.PathLike | None, force: bool
-) -> Execution:
+) -> RunOptions:
     if executor not in ("local", "dask") and not hasattr(executor, "submit"):
         raise UsageError(
             "--executor takes local or dask (in Python also a distributed.Client or a "
@@ -109,7 +109,7 @@ def parse_execution(
     if scheduler is not None and executor != "dask":
         raise UsageError("--scheduler is the address of a Dask cluster. Add --executor dask.")
     folder = None if work_dir is None else storage.resolve(work_dir)
-    return Execution(optional_count("workers", workers), executor, scheduler, folder, force)
+    return RunOptions(optional_count("workers", workers), executor, scheduler, folder, force)
 
 
 def refuse_other_versions(ours: dict[str, str], theirs: dict[str, str], worker: str) -> None:

@@ -18,7 +18,7 @@ COMBINED = "combined"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class OutputLayout:
     """As the user gave it. The properties work out the rest."""
 
     format: str = "native"
@@ -79,8 +79,8 @@ def parse_layout(
     compression: str | None,
     source_dataset: str | Sequence[str] | None,
     **plain: Any,
-) -> Layout:
-    layout = Layout(
+) -> OutputLayout:
+    layout = OutputLayout(
         seq_len=optional_count("seq_len", seq_len),
         row_len=optional_count("row_len", row_len),
         shard_tokens=optional_count("shard_tokens", shard_tokens),
@@ -97,7 +97,7 @@ def parse_layout(
     return layout
 
 
-def check_layout(layout: Layout) -> None:
+def check_layout(layout: OutputLayout) -> None:
     """Refuse what the format cannot hold, or its trainer would misread."""
     spec, name = layout.spec, f"--format {layout.format}"
     if layout.dtype is not None and layout.dtype not in spec.dtypes:
@@ -108,7 +108,7 @@ def check_layout(layout: Layout) -> None:
     _check_rows(layout)
 
 
-def _check_rows(layout: Layout) -> None:
+def _check_rows(layout: OutputLayout) -> None:
     spec, name, geometry = layout.spec, f"--format {layout.format}", layout.geometry
     packed = {"pack": layout.pack == "best-fit", "remainder": layout.remainder == "pad"}
     for keyword, given in {"seq_len": layout.seq_len, "row_len": layout.row_len, **packed}.items():
@@ -147,7 +147,7 @@ def _check_rows(layout: Layout) -> None:
         )
 
 
-def check_split_names(layout: Layout, names: Sequence[str]) -> None:
+def check_split_names(layout: OutputLayout, names: Sequence[str]) -> None:
     if layout.combined and COMBINED in names:
         raise UsageError(f"--combined adds a split named {COMBINED!r}, and there is one already. Rename it.")
     if len({name.lower() for name in names}) < len(names):
@@ -164,7 +164,7 @@ def check_split_names(layout: Layout, names: Sequence[str]) -> None:
             raise UsageError("`datasets` reserves the split name 'all' for all splits together. Rename it.")
 
 
-def choose_dtype(layout: Layout, vocab_size: int) -> np.dtype[Any]:
+def choose_dtype(layout: OutputLayout, vocab_size: int) -> np.dtype[Any]:
     def holds(name: str) -> bool:
         return vocab_size - 1 <= np.iinfo(name).max
 

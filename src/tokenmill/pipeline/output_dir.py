@@ -28,8 +28,8 @@ from tokenmill.dataset.manifest import (
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats.detect import recognise
 from tokenmill.hub.card import render_card
-from tokenmill.pipeline.build_spec import Recipe, changes
-from tokenmill.pipeline.executor import Execution
+from tokenmill.pipeline.build_spec import BuildSpec, changes
+from tokenmill.pipeline.executor import RunOptions
 from tokenmill.pipeline.locking import locked
 from tokenmill.progress import log
 from tokenmill.sources.folders import some
@@ -94,7 +94,7 @@ def _work_in(work_dir: str | None, folder: str) -> str | None:
     return work_dir and storage.join(work_dir, f"tokenmill-{hash_json(folder)[:16]}")
 
 
-def own_paths(folder: str, execution: Execution) -> list[str]:
+def own_paths(folder: str, execution: RunOptions) -> list[str]:
     """An output folder, its work, and its files one by one, since the input may lie among them."""
     marker, manifest, salvaged = _read_state(folder, execution.force)
     names = [MANIFEST, INCOMPLETE, WORK_FOLDER, *(salvaged or []), *(marker.files if marker else [])]
@@ -103,15 +103,17 @@ def own_paths(folder: str, execution: Execution) -> list[str]:
     return [folder, *works, *(storage.join(folder, name) for name in names)]
 
 
-class Output:
+class OutputDir:
     """`finished` is the manifest, if the folder holds what the recipe asks for."""
 
-    def __init__(self, folder: str, recipe: Recipe, execution: Execution, likely_files: list[str]) -> None:
+    def __init__(
+        self, folder: str, build_spec: BuildSpec, execution: RunOptions, likely_files: list[str]
+    ) -> None:
         work_dir, force = execution.work_dir, execution.force
-        self.folder, self.recipe, self._shown = folder, recipe, storage.redact(folder)
+        self.folder, self.build_spec, self._shown = folder, build_spec, storage.redact(folder)
         self.finished: Manifest | None = None
         work = _work_in(work_dir, folder)
-        self._marker = _Marker(recipe.facts(), work)
+        self._marker = _Marker(build_spec.facts(), work)
         earlier, old, salvaged = _read_state(folder, force)
         self._is_marked = earlier is not None or storage.exists(self._path(INCOMPLETE))
         if earlier is not None:
@@ -144,8 +146,8 @@ class Output:
         self._is_marked = True
 
     def _meet_finished(self, old: Manifest, force: bool, was_tidying: bool) -> None:
-        problem = changes(Recipe.of(old).facts(), self._marker.facts, resuming=was_tidying)
-        if not problem and not self.recipe.is_repeatable and not was_tidying:
+        problem = changes(BuildSpec.of(old).facts(), self._marker.facts, resuming=was_tidying)
+        if not problem and not self.build_spec.is_repeatable and not was_tidying:
             problem = "its input was a stream, which cannot be compared"
         if not problem:
             present = storage.list_files(self.folder)
@@ -187,7 +189,7 @@ class Output:
         def pattern(name: str) -> str:
             return re.sub(r"[-_]?\d{5,}", "", posixpath.splitext(name)[0].removesuffix(".ds"))
 
-        inputs = {(posixpath.basename(item.name), item.size) for item in self.recipe.inputs}
+        inputs = {(posixpath.basename(item.name), item.size) for item in self.build_spec.inputs}
         patterns, present = set(map(pattern, likely_files)), storage.list_files(self.folder)
         suffixes = {posixpath.splitext(name)[1] for name in likely_files} | _OPTIONAL_SUFFIXES
         ours = [
@@ -311,9 +313,11 @@ def resolve_output(path: storage.PathLike | None) -> str:
 
 
 @contextlib.contextmanager
-def claim(folder: str, recipe: Recipe, execution: Execution, likely_files: list[str]) -> Iterator[Output]:
+def claim(
+    folder: str, build_spec: BuildSpec, execution: RunOptions, likely_files: list[str]
+) -> Iterator[OutputDir]:
     with locked(folder):
-        output = Output(folder, recipe, execution, likely_files)
+        output = OutputDir(folder, build_spec, execution, likely_files)
         try:
             yield output
         except TokenmillError:

@@ -8,12 +8,12 @@ from tokenmill import storage
 from tokenmill.dataset.fingerprint import Digest
 from tokenmill.dataset.split import MASKS, Split, open_shard
 from tokenmill.errors import TokenmillError
-from tokenmill.pipeline.select.ledger import Totals
+from tokenmill.pipeline.select.ledger import UnitCounts
 from tokenmill.storage.writer import Written
 
 
 @dataclass(frozen=True)
-class Piece:
+class TempShard:
     """Its origins count sources, and in a byte range also lines, from the start of its unit."""
 
     stem: str
@@ -38,8 +38,8 @@ class UnitRecord:
     key: str
     size: int  # of its input
     line_count: int
-    pieces: list[Piece]
-    totals: Totals
+    temp_shards: list[TempShard]
+    totals: UnitCounts
     rejects: int
     side_files: list[Written]  # its ledger and its rejects
     resumed: bool = False
@@ -47,8 +47,8 @@ class UnitRecord:
 
     @property
     def files(self) -> list[Written]:
-        return [*self.side_files, *(file for piece in self.pieces for file in piece.files)]
+        return [*self.side_files, *(file for temp_shard in self.temp_shards for file in temp_shard.files)]
 
     @property
     def tokens(self) -> int:
-        return sum(piece.content.length for piece in self.pieces)
+        return sum(temp_shard.content.length for temp_shard in self.temp_shards)

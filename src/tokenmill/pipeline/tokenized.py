@@ -9,34 +9,34 @@ from tokenmill.dataset.manifest import InputInfo, TokenizerInfo
 from tokenmill.dataset.split import Split
 
 if TYPE_CHECKING:
-    from tokenmill.pipeline.temp_shards import Piece
+    from tokenmill.pipeline.temp_shards import TempShard
 
 
 @dataclass
-class Tally:
-    documents: Counter[str] = field(default_factory=Counter)  # by fate
+class Counts:
+    documents: Counter[str] = field(default_factory=Counter)  # by drop reason
     tokens: Counter[str] = field(default_factory=Counter)
-    counts: Counter[str] = field(default_factory=Counter)
+    seen: Counter[str] = field(default_factory=Counter)  # the manifest's `counts`
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "Counts") -> None:
         self.documents.update(other.documents)
         self.tokens.update(other.tokens)
-        self.counts.update(other.counts)
+        self.seen.update(other.seen)
 
 
 @dataclass(frozen=True)
-class Prepared:
+class TokenizedSplit:
     """The documents of a split, not yet shuffled or packed."""
 
     data: Split
-    tally: Tally
+    counts: Counts
     folder: str = ""
-    pieces: Sequence["Piece"] = ()  # shards in `folder` that `data` begins with, in order
+    temp_shards: Sequence["TempShard"] = ()  # shards in `folder` that `data` begins with, in order
 
 
 @dataclass(frozen=True, kw_only=True)
-class Material:
-    splits: dict[str, Prepared]
+class TokenizedDataset:
+    splits: dict[str, TokenizedSplit]
     identity: Any  # changes whenever the content does
     is_mapped: bool  # its files can be read at random cheaply
     has_conversations: bool

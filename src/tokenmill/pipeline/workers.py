@@ -8,11 +8,11 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
-from tokenmill.pipeline.executor import Execution, Runner, library_versions, refuse_other_versions
+from tokenmill.pipeline.executor import Runner, RunOptions, library_versions, refuse_other_versions
 
 
 @contextlib.contextmanager
-def open_runner(execution: Execution, folders: list[str], files: list[str]) -> Iterator[Runner]:
+def open_runner(execution: RunOptions, folders: list[str], files: list[str]) -> Iterator[Runner]:
     """Every worker must see the `folders`, which will be written, and the `files`, which will be read."""
     executor, slots = execution.executor, execution.cores
     if executor == "local":

@@ -5,20 +5,20 @@ turns a unit into batches of documents. Only `read` is costly, and it can run an
 """
 
 from tokenmill.sources.batch import Batch, Reject
-from tokenmill.sources.detect import Description, describe
+from tokenmill.sources.detect import FileDescription, describe
 from tokenmill.sources.discover import find_inputs
 from tokenmill.sources.tasks import Task, cut, default_unit_bytes
-from tokenmill.sources.types import FORMATS, Inputs, ReadOptions, Source
+from tokenmill.sources.types import FORMATS, InputFile, Inputs, ReadOptions
 from tokenmill.sources.units import Unit, read, units
 
 __all__ = [
     "FORMATS",
     "Batch",
-    "Description",
+    "FileDescription",
+    "InputFile",
     "Inputs",
     "ReadOptions",
     "Reject",
-    "Source",
     "Task",
     "Unit",
     "cut",

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import TokenmillError
 from tokenmill.sources.fields import BadRecord, Field, conversation, decode, text_of
-from tokenmill.sources.types import BATCH_BYTES, Layout, ReadOptions
+from tokenmill.sources.types import BATCH_BYTES, FileLayout, ReadOptions
 
 Positions = NDArray[np.int64]
 
@@ -58,7 +58,7 @@ def too_long(options: ReadOptions) -> str:
 class Collector:
     """Builds a batch one record at a time."""
 
-    def __init__(self, layout: Layout, options: ReadOptions) -> None:
+    def __init__(self, layout: FileLayout, options: ReadOptions) -> None:
         self._layout, self._options = layout, options
         self._start()
 
@@ -144,7 +144,7 @@ class Collector:
         return batch
 
 
-def refusal(line: int, layout: Layout, options: ReadOptions) -> Batch:
+def refusal(line: int, layout: FileLayout, options: ReadOptions) -> Batch:
     """The batch for a record that is too long to hold."""
     collector = Collector(layout, options)
     collector.reject(line, too_long(options))
@@ -202,7 +202,7 @@ def from_column(
     if np.diff(offsets).max(initial=0) <= options.max_document_bytes and (is_checked or is_utf8(texts)):
         source, size = np.zeros(len(texts), np.uint32), size + _DOCUMENT_OVERHEAD * len(texts)
         return Batch(texts, None, source, lines, np.empty(0, np.int64), size=size)
-    collector = Collector(Layout("text"), options)
+    collector = Collector(FileLayout("text"), options)
     for data, line in zip(texts.view(pa.large_binary()).to_pylist(), lines.tolist(), strict=True):
         collector.add(data, line, ())
     return collector.take()

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tokenmill.sources.types import Source
+from tokenmill.sources.types import InputFile
 
 BLOCK_BYTES = 1 << 20
 
@@ -45,7 +45,7 @@ def recognise(head: bytes) -> str | None:
     return match.lastgroup if match else None
 
 
-def decompress(blocks: Iterator[bytes], compression: str | None, source: Source) -> Iterator[bytes]:
+def decompress(blocks: Iterator[bytes], compression: str | None, source: InputFile) -> Iterator[bytes]:
     if compression is None:
         yield from blocks
         return

@@ -11,7 +11,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.sources import compression, fields, file_names
 from tokenmill.sources.readers import arrow, csv, iterables, json_values, jsonl
 from tokenmill.sources.streams import head_of, stored_blocks, utf8_blocks
-from tokenmill.sources.types import Feed, Inputs, Layout, ReadOptions, Source
+from tokenmill.sources.types import Feed, FileLayout, InputFile, Inputs, ReadOptions
 
 Reopen = Callable[[], Iterator[bytes]]
 
@@ -34,19 +34,19 @@ _UNUSABLE = (
 
 
 @dataclass(frozen=True)
-class Description:
+class FileDescription:
     format: str
     compression: str | None
     field: str | None
     is_chat: bool
 
 
-def describe(inputs: Inputs, index: int, options: ReadOptions) -> Description:
+def describe(inputs: Inputs, index: int, options: ReadOptions) -> FileDescription:
     """Look at the start of one source, and raise if it is unusable. Nothing of a pipe is used up."""
     source = inputs.sources[index]
     layout = sniff(source, inputs.feeds.get(index), options)
     fields.check_agreement(layout, expected_field(inputs, options) if index else None, source)
-    return Description(layout.format, layout.compression, ".".join(layout.field) or None, layout.is_chat)
+    return FileDescription(layout.format, layout.compression, ".".join(layout.field) or None, layout.is_chat)
 
 
 def expected_field(inputs: Inputs, options: ReadOptions) -> str | None:
@@ -67,7 +67,7 @@ def expected_field(inputs: Inputs, options: ReadOptions) -> str | None:
     return "text"
 
 
-def sniff(source: Source, feed: Feed | None, options: ReadOptions) -> Layout:
+def sniff(source: InputFile, feed: Feed | None, options: ReadOptions) -> FileLayout:
     if feed is None:
         return sniff_bytes(source, reopener(source), options)
     if feed.holds_bytes:
@@ -75,7 +75,7 @@ def sniff(source: Source, feed: Feed | None, options: ReadOptions) -> Layout:
     return iterables.sniff_items(feed, source, options)
 
 
-def reopener(source: Source) -> Reopen:
+def reopener(source: InputFile) -> Reopen:
     """Gives a file's bytes from the start, any number of times. Its first blocks are read only once."""
     first = Feed(itertools.islice(stored_blocks(source), 3), holds_bytes=True)
 
@@ -90,7 +90,7 @@ def reopener(source: Source) -> Reopen:
     return reopen
 
 
-def sniff_bytes(source: Source, reopen: Reopen, options: ReadOptions) -> Layout:
+def sniff_bytes(source: InputFile, reopen: Reopen, options: ReadOptions) -> FileLayout:
     head = head_of(reopen(), _HEAD_BYTES)
     packed = compression.recognise(head)
     if packed:
@@ -105,10 +105,10 @@ def sniff_bytes(source: Source, reopen: Reopen, options: ReadOptions) -> Layout:
         )
     named = options.input_format or file_names.format_of(source.name)
     if table := _table_format(head, named, source, options):
-        return _sniff_table(source, reopen, Layout(table, packed), options)
+        return _sniff_table(source, reopen, FileLayout(table, packed), options)
     if not options.input_format:
         _refuse_unusable(head, named, source)
-    layout = _sniff_encoding(head, Layout(named or "text", packed), source, options)
+    layout = _sniff_encoding(head, FileLayout(named or "text", packed), source, options)
     is_whole = len(head) < _HEAD_BYTES
     head = b"".join(utf8_blocks(iter([head]), replace(layout, compression=None), source))
     if named is None and b"\0" in head:
@@ -129,7 +129,7 @@ def sniff_bytes(source: Source, reopen: Reopen, options: ReadOptions) -> Layout:
     return fields.choose(_sample_json(source, reopen, layout, options), layout, source, options)
 
 
-def _table_format(head: bytes, named: str | None, source: Source, options: ReadOptions) -> str | None:
+def _table_format(head: bytes, named: str | None, source: InputFile, options: ReadOptions) -> str | None:
     # Text may begin with these letters, but has no control characters after them.
     if re.match(rb"PAR1[\0-\x08\x0e-\x1f]", head):
         return "parquet"
@@ -144,7 +144,7 @@ def _table_format(head: bytes, named: str | None, source: Source, options: ReadO
     return None
 
 
-def _sniff_table(source: Source, reopen: Reopen, layout: Layout, options: ReadOptions) -> Layout:
+def _sniff_table(source: InputFile, reopen: Reopen, layout: FileLayout, options: ReadOptions) -> FileLayout:
     blocks = compression.decompress(reopen(), layout.compression, source)
     if layout.format == "arrow":
         with arrow.open_arrow(source, blocks, layout) as (schema, _):
@@ -164,7 +164,7 @@ def _sniff_table(source: Source, reopen: Reopen, layout: Layout, options: ReadOp
         return arrow.choose_columns(metadata.schema.to_arrow_schema(), layout, source, options)
 
 
-def _refuse_unusable(head: bytes, named: str | None, source: Source) -> None:
+def _refuse_unusable(head: bytes, named: str | None, source: InputFile) -> None:
     for pattern, what in _UNUSABLE:
         if re.match(pattern, head):
             raise source.fault(f"it is {what}.")
@@ -174,7 +174,7 @@ def _refuse_unusable(head: bytes, named: str | None, source: Source) -> None:
         raise source.fault("it is a web page, not the data. Download it again.")
 
 
-def _sniff_encoding(head: bytes, layout: Layout, source: Source, options: ReadOptions) -> Layout:
+def _sniff_encoding(head: bytes, layout: FileLayout, source: InputFile, options: ReadOptions) -> FileLayout:
     for mark, encoding in _BOMS:
         if head.startswith(mark):
             return replace(layout, encoding=encoding, bom_bytes=len(mark))
@@ -237,7 +237,7 @@ def _json_format(head: bytes, is_whole: bool, named: str | None) -> str:
     return "jsonl"
 
 
-def _sample_json(source: Source, reopen: Reopen, layout: Layout, options: ReadOptions) -> list[Any]:
+def _sample_json(source: InputFile, reopen: Reopen, layout: FileLayout, options: ReadOptions) -> list[Any]:
     sample: list[Any] = []
     size = 0
     for run in jsonl.stream_lines(utf8_blocks(reopen(), layout, source), layout, source, options, 1 << 16):

@@ -20,7 +20,7 @@ from tokenmill.sources.arguments import SPLIT_NAME, WILDCARD
 from tokenmill.sources.compression import BLOCK_BYTES
 from tokenmill.sources.folders import Listing, some
 from tokenmill.sources.readers.iterables import feed_of
-from tokenmill.sources.types import Feed, Inputs, ReadOptions, Source
+from tokenmill.sources.types import Feed, InputFile, Inputs, ReadOptions
 from tokenmill.storage import FileInfo, PathLike, redact
 
 
@@ -150,7 +150,7 @@ def _local_names(entries: list[_Entry]) -> dict[str, str]:
     return found
 
 
-def _sources(entries: list[_Entry]) -> Iterator[Source]:
+def _sources(entries: list[_Entry]) -> Iterator[InputFile]:
     files = [entry for entry in entries if isinstance(entry.content, FileInfo)]
     local = _local_names([entry for entry in files if not storage.is_remote(entry.path)])
     folder = _common_folder([redact(entry.path) for entry in files])
@@ -168,9 +168,9 @@ def _sources(entries: list[_Entry]) -> Iterator[Source]:
         name = f"{name} ({number})" if name in taken else name
         taken.add(name)
         if isinstance(content, Feed):
-            yield Source(name, split)
+            yield InputFile(name, split)
         else:
-            yield Source(name, split, path, content.size, content.stamp)
+            yield InputFile(name, split, path, content.size, content.stamp)
 
 
 def _add(found: _Found, split: str | None, items: Any) -> None:

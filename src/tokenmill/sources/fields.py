@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tokenmill.sources.types import Layout, ReadOptions, Source
+from tokenmill.sources.types import FileLayout, InputFile, ReadOptions
 
 Field = tuple[str, ...]
 
@@ -165,7 +165,7 @@ def has_label(names: Sequence[str]) -> bool:
     return any(_LABEL_NAME.fullmatch(fold(name)) for name in names)
 
 
-def choose(sample: list[Any], layout: Layout, source: Source, options: ReadOptions) -> Layout:
+def choose(sample: list[Any], layout: FileLayout, source: InputFile, options: ReadOptions) -> FileLayout:
     """Complete `layout` from the first records. Most of them decide, so a bad one does no harm."""
     records = [record for record in sample if isinstance(record, dict)]
     texts = sum(isinstance(record, str | bytes) for record in sample)
@@ -190,7 +190,7 @@ def choose(sample: list[Any], layout: Layout, source: Source, options: ReadOptio
     raise source.fault(f"it {problem}. Its fields are {listed(names)}. Choose one with --text-field.")
 
 
-def check_agreement(layout: Layout, expected: str | None, source: Source) -> None:
+def check_agreement(layout: FileLayout, expected: str | None, source: InputFile) -> None:
     """Refuse to guess one field here and another elsewhere in the same build."""
     found = ".".join(layout.field)
     if expected and found and fold(found) != fold(expected):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.sources.compression import BLOCK_BYTES, decompress
-from tokenmill.sources.types import Layout, Source
+from tokenmill.sources.types import FileLayout, InputFile
 from tokenmill.storage.versions import BROKEN_LINK
 
 LF, CR = 10, 13
@@ -21,7 +21,7 @@ codecs.register_error(_MARK_INVALID, lambda error: ("\udcff", getattr(error, "en
 
 
 @contextlib.contextmanager
-def opened(source: Source) -> Iterator[storage.PinnedFile]:
+def opened(source: InputFile) -> Iterator[storage.PinnedFile]:
     """Yield the file as it was when it was listed. Faults in reading it name it."""
     assert source.path is not None
     file = storage.PinnedFile(source.path, storage.FileInfo(source.size or 0, source.stamp or ""))
@@ -37,7 +37,7 @@ def opened(source: Source) -> Iterator[storage.PinnedFile]:
         raise source.fault(f"it cannot be read ({error.strerror or error}).") from None
 
 
-def stored_blocks(source: Source, position: int = 0) -> Iterator[bytes]:
+def stored_blocks(source: InputFile, position: int = 0) -> Iterator[bytes]:
     """The file's bytes. The first block is small, because sniffing seldom needs more."""
     with opened(source) as file:
         largest = 16 * BLOCK_BYTES if storage.is_remote(file.path) else BLOCK_BYTES
@@ -64,7 +64,7 @@ def head_of(blocks: Iterator[bytes], size: int) -> bytes:
     return bytes(head)
 
 
-def utf8_blocks(stored: Iterator[bytes], layout: Layout, source: Source) -> Iterator[bytes]:
+def utf8_blocks(stored: Iterator[bytes], layout: FileLayout, source: InputFile) -> Iterator[bytes]:
     blocks = _skip(decompress(stored, layout.compression, source), layout.bom_bytes)
     if layout.encoding != "utf-8":
         blocks = _transcode(blocks, layout.encoding, source)
@@ -77,7 +77,7 @@ def _skip(blocks: Iterator[bytes], count: int) -> Iterator[bytes]:
         count = max(0, count - len(block))
 
 
-def _transcode(blocks: Iterator[bytes], encoding: str, source: Source) -> Iterator[bytes]:
+def _transcode(blocks: Iterator[bytes], encoding: str, source: InputFile) -> Iterator[bytes]:
     try:
         for text in codecs.iterdecode(blocks, encoding, _MARK_INVALID):
             yield text.encode(errors="surrogatepass")

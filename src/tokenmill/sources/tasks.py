@@ -11,7 +11,7 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError
 from tokenmill.sources import fields, file_names
 from tokenmill.sources.detect import expected_field, sniff
-from tokenmill.sources.types import Feed, Inputs, Layout, ReadOptions, Source
+from tokenmill.sources.types import Feed, FileLayout, InputFile, Inputs, ReadOptions
 
 if TYPE_CHECKING:
     from tokenmill.sources.readers.parquet import RowGroup
@@ -27,27 +27,27 @@ _LOCAL_FILE_BYTES, _REMOTE_FILE_BYTES = 8 << 10, 256 << 10
 class Files:
     """Whole files, not yet looked into."""
 
-    files: tuple[Source, ...]
+    files: tuple[InputFile, ...]
     expected_field: str | None
     feed: Feed | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class ByteRange:
-    file: Source
-    layout: Layout
+    file: InputFile
+    layout: FileLayout
     start: int
     stop: int
 
 
 @dataclass(frozen=True, slots=True)
 class RowGroups:
-    file: Source
-    layout: Layout
+    file: InputFile
+    layout: FileLayout
     groups: tuple["RowGroup", ...]
 
 
-Piece = Files | ByteRange | RowGroups
+TaskInput = Files | ByteRange | RowGroups
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +58,7 @@ class Task:
     size: int  # stored bytes covered; 0 if unknown
     is_stream: bool  # it may yield several units, which carry their bytes
     portable: bool  # small when pickled, and readable by another machine
-    piece: Piece = field(repr=False)
+    piece: TaskInput = field(repr=False)
     carried_bytes: int = field(repr=False)  # of each unit of a stream
 
 
@@ -66,7 +66,7 @@ def digest(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(ascii(parts).encode())
 
 
-def _weight(source: Source) -> int:
+def _weight(source: InputFile) -> int:
     """About the bytes of text in a file, from its listing alone."""
     is_parquet = file_names.format_of(source.name) == "parquet"
     expansion = 4 if file_names.is_compressed(source.name) else 2 if is_parquet else 1
@@ -110,7 +110,7 @@ def cut(
             )
 
 
-def _group(sources: tuple[Source, ...], unit_bytes: int) -> Iterator[list[int]]:
+def _group(sources: tuple[InputFile, ...], unit_bytes: int) -> Iterator[list[int]]:
     group: list[int] = []
     room = 0
     for index, source in enumerate(sources):
@@ -124,7 +124,9 @@ def _group(sources: tuple[Source, ...], unit_bytes: int) -> Iterator[list[int]]:
         yield group
 
 
-def _pieces(whole: Files, options: ReadOptions, unit_bytes: int) -> Iterator[tuple[object, int, bool, Piece]]:
+def _pieces(
+    whole: Files, options: ReadOptions, unit_bytes: int
+) -> Iterator[tuple[object, int, bool, TaskInput]]:
     """For each: its place in the files, the stored bytes that it covers, and whether it is a stream."""
     file, size = whole.files[0], sum(file.size or 0 for file in whole.files)
     if len(whole.files) > 1 or whole.feed or file_names.is_compressed(file.name):
@@ -149,7 +151,9 @@ def _pieces(whole: Files, options: ReadOptions, unit_bytes: int) -> Iterator[tup
         yield None, size, not is_one_document, whole
 
 
-def _row_groups(file: Source, layout: Layout, unit_bytes: int) -> Iterator[tuple[object, int, bool, Piece]]:
+def _row_groups(
+    file: InputFile, layout: FileLayout, unit_bytes: int
+) -> Iterator[tuple[object, int, bool, TaskInput]]:
     from tokenmill.sources.readers import parquet
 
     groups = parquet.row_groups(parquet.footer(file), layout)

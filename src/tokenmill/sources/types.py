@@ -54,7 +54,7 @@ class ReadOptions:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class InputFile:
     """`path`, `size` and `stamp` are None for what can be read only once: a pipe or an iterable."""
 
     name: str  # publishable: relative to the deepest folder that holds all the inputs
@@ -93,7 +93,7 @@ class Feed:
 
 @dataclass(frozen=True)
 class Inputs:
-    sources: tuple[Source, ...]
+    sources: tuple[InputFile, ...]
     splits: tuple[str, ...]
     notices: tuple[str, ...]
     feeds: Mapping[int, Feed] = field(default_factory=dict)  # by index into `sources`
@@ -111,7 +111,7 @@ class Dialect:
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class FileLayout:
     """What the start of a source says about all of it."""
 
     format: str

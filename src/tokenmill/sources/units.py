@@ -15,18 +15,18 @@ from tokenmill.sources.readers.csv import read_delimited
 from tokenmill.sources.readers.iterables import read_items
 from tokenmill.sources.readers.text import read_text
 from tokenmill.sources.streams import utf8_blocks
-from tokenmill.sources.tasks import ByteRange, Files, Piece, RowGroups, Task, digest
-from tokenmill.sources.types import BATCH_BYTES, Feed, Layout, ReadOptions, Source
+from tokenmill.sources.tasks import ByteRange, Files, RowGroups, Task, TaskInput, digest
+from tokenmill.sources.types import BATCH_BYTES, Feed, FileLayout, InputFile, ReadOptions
 
 # JSON is parsed when its unit is read, on any core. Other formats are parsed in finding where records end.
-Run = jsonl.Lines | Batch
+Records = jsonl.Lines | Batch
 
 
 @dataclass(frozen=True, slots=True)
 class Unit:
     key: str  # unique in a build, and the same in the next run if the input is
     size: int  # stored bytes consumed
-    content: Piece | tuple[Run, ...] = field(repr=False)
+    content: TaskInput | tuple[Records, ...] = field(repr=False)
 
 
 @dataclass(slots=True)
@@ -46,7 +46,7 @@ def units(task: Task, options: ReadOptions) -> Generator[Unit, None, None]:
     if not task.is_stream:
         yield Unit(task.key, task.size, task.piece)
         return
-    held: list[Run] = []
+    held: list[Records] = []
     meter, size, reported, number = _Meter(), 0, 0, 0
 
     def unit(consumed: int) -> Unit:
@@ -66,11 +66,11 @@ def units(task: Task, options: ReadOptions) -> Generator[Unit, None, None]:
         yield unit(task.size or meter.consumed)
 
 
-def _extent(run: Run) -> tuple[object, int]:
+def _extent(run: Records) -> tuple[object, int]:
     return run.first_line if isinstance(run, jsonl.Lines) else (run.line[:1].tolist(), len(run)), run.size
 
 
-def _content_hash(run: Run) -> str:
+def _content_hash(run: Records) -> str:
     if isinstance(run, jsonl.Lines):
         return digest(run.first_line, run.layout, xxhash.xxh3_128_hexdigest(run.data))
     state = xxhash.xxh3_128(ascii((run.records, run.rejects)).encode())
@@ -95,13 +95,15 @@ def read(unit: Unit, options: ReadOptions) -> Iterator[Batch]:
     return merge((source, batch) for source, run in runs for batch in _parsed(run, options))
 
 
-def _parsed(run: Run, options: ReadOptions) -> Iterable[Batch]:
+def _parsed(run: Records, options: ReadOptions) -> Iterable[Batch]:
     if isinstance(run, Batch):
         return [run]
     return (replace(batch, line_count=0) for batch in jsonl.parse(run, options))
 
 
-def _runs(piece: Piece, options: ReadOptions, run_bytes: int, meter: _Meter) -> Iterator[tuple[int, Run]]:
+def _runs(
+    piece: TaskInput, options: ReadOptions, run_bytes: int, meter: _Meter
+) -> Iterator[tuple[int, Records]]:
     if isinstance(piece, RowGroups):
         from tokenmill.sources.readers import parquet
 
@@ -118,13 +120,13 @@ def _runs(piece: Piece, options: ReadOptions, run_bytes: int, meter: _Meter) -> 
 
 
 def _file_runs(
-    source: Source,
+    source: InputFile,
     feed: Feed | None,
     expected: str | None,
     options: ReadOptions,
     run_bytes: int,
     meter: _Meter,
-) -> Iterator[Run]:
+) -> Iterator[Records]:
     if feed is None:
         reopen = reopener(source)
         layout, stored = sniff_bytes(source, reopen, options), reopen()
@@ -145,7 +147,7 @@ def _file_runs(
 
 
 def _table_runs(
-    source: Source, blocks: Iterator[bytes], layout: Layout, options: ReadOptions, run_bytes: int
+    source: InputFile, blocks: Iterator[bytes], layout: FileLayout, options: ReadOptions, run_bytes: int
 ) -> Iterator[Batch]:
     if layout.format == "arrow":
         with arrow.open_arrow(source, blocks, layout) as (_, parts):

@@ -4,6 +4,7 @@ A path is a `str`: absolute where it is local, else a URL. A `PinnedFile` also n
 """
 
 from tokenmill.storage.files import (
+    atomic_write,
     concatenate,
     exists,
     glob,
@@ -11,7 +12,6 @@ from tokenmill.storage.files import (
     infos,
     list_files,
     pin,
-    publish,
     remove,
     remove_tree,
     resolve,
@@ -37,6 +37,7 @@ __all__ = [
     "FileInfo",
     "PathLike",
     "PinnedFile",
+    "atomic_write",
     "check_unchanged",
     "checksum_range",
     "concatenate",
@@ -52,7 +53,6 @@ __all__ = [
     "open_read",
     "path_of",
     "pin",
-    "publish",
     "read_bytes",
     "read_into",
     "read_range",

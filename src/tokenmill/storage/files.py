@@ -151,7 +151,7 @@ def sync(path: str) -> None:
 
 
 @contextlib.contextmanager
-def publish(path: str, *, durable: bool = True) -> Iterator[str]:
+def atomic_write(path: str, *, durable: bool = True) -> Iterator[str]:
     """Yield a local path to write. When the block ends, that file appears at `path`, whole or not at all.
 
     With `durable` it is on the disk by then, so that a record written afterwards can vouch for it.
@@ -192,7 +192,7 @@ def _upload(local: str, url: str) -> None:
 
 
 def write_bytes(path: str, data: bytes, *, durable: bool = True) -> None:
-    with publish(path, durable=durable) as scratch, open(scratch, "wb") as file:
+    with atomic_write(path, durable=durable) as scratch, open(scratch, "wb") as file:
         file.write(data)
 
 
@@ -205,7 +205,7 @@ def concatenate(sources: Sequence[tuple[str, int]], path: str) -> None:
     if not others and is_remote(first) and first.partition("://")[0] == path.partition("://")[0]:
         remote.call(path, lambda fs, inner: fs.cp_file(remote.filesystem(first)[1], inner))
         return
-    with publish(path) as scratch:
+    with atomic_write(path) as scratch:
         with contextlib.suppress(OSError):
             if not others:
                 os.link(first, scratch)

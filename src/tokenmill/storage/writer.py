@@ -99,7 +99,7 @@ class Sink:
 
     @contextlib.contextmanager
     def file(self, name: str) -> Iterator[Writer]:
-        with files.publish(join(self._folder, name)) as scratch, open(scratch, "wb") as file:
+        with files.atomic_write(join(self._folder, name)) as scratch, open(scratch, "wb") as file:
             yield (writer := Writer(file))
         self._note(Written(name, 0, writer.size, writer.hash.hexdigest()))
 
@@ -124,7 +124,7 @@ class Sink:
     @contextlib.contextmanager
     def container(self, name: str, tokens: int) -> Iterator[str]:
         """A local path for a library to write."""
-        with files.publish(join(self._folder, name)) as scratch:
+        with files.atomic_write(join(self._folder, name)) as scratch:
             yield scratch
             size = os.path.getsize(scratch)
             checksum = checksum_range(scratch, 0, size)

@@ -2,20 +2,19 @@
 
 from tokenmill.tokenizer.definition import reference
 from tokenmill.tokenizer.encoder import Encoder, engine_names, open_encoder, provenance
-from tokenmill.tokenizer.parity.sample import checking_aside
+from tokenmill.tokenizer.parity.sample import reference_in_child
 from tokenmill.tokenizer.resolve import load
 from tokenmill.tokenizer.special_tokens import choose_eod, find_control, info, token_text
-from tokenmill.tokenizer.types import Encoded, EngineMismatch, EngineUnusable, Tokenizer
+from tokenmill.tokenizer.types import EncodedTexts, EngineMismatch, EngineUnusable, Tokenizer
 from tokenmill.tokenizer.unknown import count_lost_characters, count_unknown_tokens
 from tokenmill.tokenizer.vocabulary import token_bytes
 
 __all__ = [
-    "Encoded",
+    "EncodedTexts",
     "Encoder",
     "EngineMismatch",
     "EngineUnusable",
     "Tokenizer",
-    "checking_aside",
     "choose_eod",
     "count_lost_characters",
     "count_unknown_tokens",
@@ -26,6 +25,7 @@ __all__ = [
     "open_encoder",
     "provenance",
     "reference",
+    "reference_in_child",
     "token_bytes",
     "token_text",
 ]

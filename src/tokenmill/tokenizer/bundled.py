@@ -8,7 +8,7 @@ from tokenmill.errors import TokenmillError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class BundledSpec:
     hub: str  # matches the Hub ids, in lower case, of the models that use it
     aliases: tuple[str, ...] = ()
     # The regular expressions that cut text into words, by the name of splintr's constant or spelled out.
@@ -42,14 +42,14 @@ _GEMMA2_USER_DEFINED = (*range(4, 217), *range(255_968, 256_000))
 _GEMMA3_USER_DEFINED = (*range(4, 238), *range(255_968, 262_144))
 
 
-def _llama2_like(hub: str, *aliases: str, control: Sequence[int] = ()) -> Recipe:
-    return Recipe(
+def _llama2_like(hub: str, *aliases: str, control: Sequence[int] = ()) -> BundledSpec:
+    return BundledSpec(
         hub=hub, aliases=aliases, dummy_prefix=True, control=control, bos="<s>", eos="</s>", adds_bos=True
     )
 
 
-def _qwen(hub: str, *aliases: str, size: int) -> Recipe:
-    return Recipe(
+def _qwen(hub: str, *aliases: str, size: int) -> BundledSpec:
+    return BundledSpec(
         hub=hub,
         aliases=aliases,
         splits=("QWEN2_PATTERN",),
@@ -68,8 +68,8 @@ def _gemma(
     control: Sequence[int],
     plain: Sequence[int] = (),
     spelled: dict[int, str] | None = None,
-) -> Recipe:
-    return Recipe(
+) -> BundledSpec:
+    return BundledSpec(
         hub=hub,
         aliases=aliases,
         user_defined=user_defined,
@@ -83,14 +83,14 @@ def _gemma(
     )
 
 
-RECIPES = {
+BUNDLED = {
     # tiktoken's own expression means something else to the reference's regex library. This one differs
     # only in cutting white space at the end of a text after its last line break, where no token can span.
-    "cl100k_base": Recipe(
+    "cl100k_base": BundledSpec(
         hub="cl100k", splits=("LLAMA3_PATTERN",), keeps_markers=True, eos=_END, pad="<|pad|>"
     ),
-    "o200k_base": Recipe(hub="o200k", splits=("O200K_BASE_PATTERN",), eos=_END),
-    "gpt-oss": Recipe(
+    "o200k_base": BundledSpec(hub="o200k", splits=("O200K_BASE_PATTERN",), eos=_END),
+    "gpt-oss": BundledSpec(
         hub="gpt-oss",
         aliases=("o200k_harmony",),
         splits=("O200K_BASE_PATTERN",),
@@ -118,7 +118,7 @@ RECIPES = {
     ),
     "llama2": _llama2_like("llama-2-|tinyllama|vicuna", "tinyllama", "vicuna"),
     "codellama": _llama2_like("codellama"),
-    "llama3": Recipe(
+    "llama3": BundledSpec(
         hub=r"llama-3\b",
         aliases=("llama3.1", "llama3.2", "llama3.3"),
         splits=("LLAMA3_PATTERN",),
@@ -133,7 +133,7 @@ RECIPES = {
     ),
     "mistral_v1": _llama2_like(r"mi[sx]tral-(8x)?7b.*v0\.[12]", "mistral"),
     "mistral_v2": _llama2_like(r"mistral-7b.*v0\.3", control=range(10, 771)),
-    "mistral_v3": Recipe(
+    "mistral_v3": BundledSpec(
         hub="mistral-nemo",
         splits=("MISTRAL_V3_PATTERN",),
         control=range(10, 1000),
@@ -141,7 +141,7 @@ RECIPES = {
         eos="</s>",
         adds_bos=True,
     ),
-    "deepseek_v3": Recipe(
+    "deepseek_v3": BundledSpec(
         hub="deepseek-(v3|r1$)",
         splits=_DEEPSEEK_SPLITS,
         spelled={128_000 + number: f"<｜place▁holder▁no▁{number}｜>" for number in range(798)},
@@ -151,7 +151,7 @@ RECIPES = {
         pad="<｜▁pad▁｜>",
         adds_bos=True,
     ),
-    "glm4": Recipe(
+    "glm4": BundledSpec(
         hub=r"glm-4\.5",
         aliases=("glm", "glm4.5"),
         splits=("LLAMA3_PATTERN",),
@@ -159,8 +159,8 @@ RECIPES = {
         eos=_END,
         pad=_END,
     ),
-    "phi4": Recipe(hub="phi-4$", splits=("LLAMA3_PATTERN",), strips=True, bos=_END, eos="<|im_end|>"),
-    "olmo2": Recipe(
+    "phi4": BundledSpec(hub="phi-4$", splits=("LLAMA3_PATTERN",), strips=True, bos=_END, eos="<|im_end|>"),
+    "olmo2": BundledSpec(
         hub="olmo-2-",
         splits=("LLAMA3_PATTERN",),
         plain=(100_256, *range(100_261, 100_264), *range(100_266, 100_276)),
@@ -168,7 +168,7 @@ RECIPES = {
         eos=_END,
         pad="<|pad|>",
     ),
-    "kimi_k2": Recipe(
+    "kimi_k2": BundledSpec(
         hub="kimi-(k2|linear)",
         aliases=("kimi", "kimi_k2.5", "kimi_linear"),
         splits=("KIMI_PATTERN",),
@@ -177,7 +177,7 @@ RECIPES = {
         eos="[EOS]",
         pad="[PAD]",
     ),
-    "kimi_k3": Recipe(hub="kimi-k3", splits=("KIMI_PATTERN",), bos="[BOS]", eos="[EOS]", pad="[PAD]"),
+    "kimi_k3": BundledSpec(hub="kimi-k3", splits=("KIMI_PATTERN",), bos="[BOS]", eos="[EOS]", pad="[PAD]"),
 }
 
 # splintr takes these names too, but does not tell enough of these models' added tokens.
@@ -203,15 +203,15 @@ def find(name: str) -> str | None:
             f"splintr's {name} is not known to give the model's own ids, so tokenmill does not use it. "
             f"Pass the model's Hub id, such as {_USE_THE_HUB[_bare(name)]}, or its folder."
         )
-    for key, recipe in RECIPES.items():
-        if _bare(name) in map(_bare, (key, *recipe.aliases)):
+    for key, spec in BUNDLED.items():
+        if _bare(name) in map(_bare, (key, *spec.aliases)):
             return key
     return None
 
 
 def suggest(name: str) -> str:
     """A sentence for someone whose tokenizer `name` could not be had."""
-    for key, recipe in RECIPES.items():
-        if re.search(recipe.hub, name.lower()):
+    for key, spec in BUNDLED.items():
+        if re.search(spec.hub, name.lower()):
             return f"The bundled --tokenizer {key} has this family's vocabulary and needs no network."
-    return f"Bundled names need no network: {', '.join(RECIPES)}."
+    return f"Bundled names need no network: {', '.join(BUNDLED)}."

@@ -8,7 +8,7 @@ import orjson
 
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer import cache
-from tokenmill.tokenizer.bundled import RECIPES, Recipe
+from tokenmill.tokenizer.bundled import BUNDLED, BundledSpec
 from tokenmill.tokenizer.definition import reference_ids
 from tokenmill.tokenizer.parity.probes import plain_probes
 from tokenmill.tokenizer.types import TokenizerFile
@@ -23,25 +23,25 @@ _NO_RANK = sys.maxsize
 def bundled_file(key: str) -> TokenizerFile:
     import splintr
 
-    recipe = RECIPES[key]
-    name = cache.entry_name(key, recipe, splintr.__version__)
-    vouched = cache.read(name)
+    spec = BUNDLED[key]
+    name = cache.entry_name(key, spec, splintr.__version__)
+    verified_hash = cache.read(name)
     for path, data in cache.copies(f"{name}.json"):
-        if vouched == cache.digest(data).encode():
-            return TokenizerFile(name=key, path=path, content_hash=vouched.decode())
+        if verified_hash == cache.digest(data).encode():
+            return TokenizerFile(name=key, path=path, content_hash=verified_hash.decode())
     source = splintr.Tokenizer.from_pretrained(key)
-    size = recipe.size or splintr.base_vocab_size(key)
-    data = orjson.dumps(_definition(source, size, recipe))
+    size = spec.size or splintr.base_vocab_size(key)
+    data = orjson.dumps(_definition(source, size, spec))
     file = TokenizerFile(
         name=key, path=cache.write_file(f"{name}.json", data), content_hash=cache.digest(data)
     )
-    _check_against(source, file, recipe)
+    _check_against(source, file, spec)
     cache.write(name, file.content_hash.encode())
     return file
 
 
-def _check_against(source: "AnyTokenizer", file: TokenizerFile, recipe: Recipe) -> None:
-    texts = [unicodedata.normalize("NFC", text) if recipe.nfc else text for text in plain_probes()]
+def _check_against(source: "AnyTokenizer", file: TokenizerFile, spec: BundledSpec) -> None:
+    texts = [unicodedata.normalize("NFC", text) if spec.nfc else text for text in plain_probes()]
     for text, ids in zip(texts, reference_ids(file, "parse", texts), strict=True):
         if ids.tolist() != source.encode_raw(text):
             raise TokenmillError(
@@ -50,21 +50,21 @@ def _check_against(source: "AnyTokenizer", file: TokenizerFile, recipe: Recipe) 
             )
 
 
-def _definition(source: "AnyTokenizer", model_size: int, recipe: Recipe) -> dict[str, Any]:
+def _definition(source: "AnyTokenizer", model_size: int, spec: BundledSpec) -> dict[str, Any]:
     added = {
-        id: text for text, id in source.special_tokens().items() if id < model_size or recipe.keeps_markers
+        id: text for text, id in source.special_tokens().items() if id < model_size or spec.keeps_markers
     }
-    added |= recipe.spelled
-    added |= {id: _piece(source, id) for id in (*recipe.control, *recipe.plain) if id not in added}
+    added |= spec.spelled
+    added |= {id: _piece(source, id) for id in (*spec.control, *spec.plain) if id not in added}
     parts = (
-        _byte_level(source, model_size, added, recipe)
-        if recipe.splits
-        else _sentencepiece(source, model_size, added, recipe)
+        _byte_level(source, model_size, added, spec)
+        if spec.splits
+        else _sentencepiece(source, model_size, added, spec)
     )
     # The reference renumbers added tokens after a gap in the ids, unless the vocabulary holds them too.
     parts["model"]["vocab"] |= {text: id for id, text in sorted(added.items())}
-    plain = set(recipe.plain)
-    flags = {"single_word": False, "lstrip": recipe.strips, "rstrip": recipe.strips, "normalized": False}
+    plain = set(spec.plain)
+    flags = {"single_word": False, "lstrip": spec.strips, "rstrip": spec.strips, "normalized": False}
     tokens = [
         {"id": id, "content": text, **flags, "special": id not in plain} for id, text in sorted(added.items())
     ]
@@ -93,7 +93,9 @@ def _last_merge(token: bytes, ranks: dict[bytes, int]) -> tuple[bytes, bytes] | 
     return parts[0], parts[1]
 
 
-def _byte_level(source: "AnyTokenizer", size: int, added: dict[int, str], recipe: Recipe) -> dict[str, Any]:
+def _byte_level(
+    source: "AnyTokenizer", size: int, added: dict[int, str], spec: BundledSpec
+) -> dict[str, Any]:
     import splintr
 
     ranks = {}
@@ -105,12 +107,12 @@ def _byte_level(source: "AnyTokenizer", size: int, added: dict[int, str], recipe
             continue
     merges = [_last_merge(token, ranks) for token in ranks if len(token) > 1]
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-    patterns = [{"Regex": getattr(splintr, split, split)} for split in recipe.splits]
+    patterns = [{"Regex": getattr(splintr, split, split)} for split in spec.splits]
     splits = [
         {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False} for pattern in patterns
     ]
     return {
-        "normalizer": {"type": "NFC"} if recipe.nfc else None,
+        "normalizer": {"type": "NFC"} if spec.nfc else None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, byte_level]},
         "decoder": byte_level,
         "model": {
@@ -123,12 +125,12 @@ def _byte_level(source: "AnyTokenizer", size: int, added: dict[int, str], recipe
 
 
 def _sentencepiece(
-    source: "AnyTokenizer", size: int, added: dict[int, str], recipe: Recipe
+    source: "AnyTokenizer", size: int, added: dict[int, str], spec: BundledSpec
 ) -> dict[str, Any]:
     first_byte = next(id for id in range(size) if source.decode_token_bytes(id) == b"\0")
     byte_pieces = {first_byte + byte: f"<0x{byte:02X}>" for byte in range(256)}
     vocab = {added.get(id) or byte_pieces.get(id) or _piece(source, id): id for id in range(size)}
-    user_defined = set(recipe.user_defined)
+    user_defined = set(spec.user_defined)
     first_trained = first_byte + 256
 
     def priority(merge: tuple[str, str]) -> tuple[int, int, int]:
@@ -149,7 +151,7 @@ def _sentencepiece(
     unmark = {"type": "Replace", "pattern": {"String": SPACE_MARK}, "content": " "}
     normalizers = [mark]
     decoders: list[dict[str, Any]] = [unmark, {"type": "ByteFallback"}, {"type": "Fuse"}]
-    if recipe.dummy_prefix:
+    if spec.dummy_prefix:
         normalizers.insert(0, {"type": "Prepend", "prepend": SPACE_MARK})
         decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
     return {

@@ -15,9 +15,9 @@ from tokenmill.tokenizer import cache, engines
 from tokenmill.tokenizer.definition import check_special_tokens, library_faults, reference_ids
 from tokenmill.tokenizer.parity.probes import all_probes
 from tokenmill.tokenizer.parity.sample import sample_ids
-from tokenmill.tokenizer.parity.unicode import Disputes
+from tokenmill.tokenizer.parity.unicode import UnicodeMismatches
 from tokenmill.tokenizer.texts import Texts, flatten, replace_rows
-from tokenmill.tokenizer.types import Encoded, EngineMismatch, EngineUnusable, Ids, Indices, Tokenizer
+from tokenmill.tokenizer.types import EncodedTexts, EngineMismatch, EngineUnusable, Ids, Indices, Tokenizer
 from tokenmill.tokenizer.vocabulary import facts
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class _ProvenEngine:
         with library_faults(lambda message: EngineUnusable(f"it cannot load this tokenizer: {message}")):
             self.engine = engines.ENGINES[name](tokenizer, special_tokens)
         with library_faults(lambda message: EngineUnusable(f"it fails on a probe: {message}")):
-            self.disputes = Disputes(cache.entry_name("disputes", key), self._differing)
+            self.unicode_mismatches = UnicodeMismatches(cache.entry_name("disputes", key), self._differing)
             if verdict is None:
                 refusal = self._probe()
                 cache.write(verdict_name, orjson.dumps(refusal))
@@ -84,16 +84,17 @@ class _ProvenEngine:
 
     def _probe(self) -> str | None:
         """Why the engine cannot be used, if so."""
-        if common := re.search("[ -~\n]", self.disputes.ascii()):
+        if common := re.search("[ -~\n]", self.unicode_mismatches.ascii()):
             return f"it disagrees with the reference on the character {common[0]!r}"
         probes = all_probes(self._tokenizer)
         failed = [probes[index] for index in self._differing(probes)]
         # A probe is excused by a disputed character only if it passes without any.
         characters = sorted(set("".join(failed)))
-        disputed = {
-            ord(characters[index]): None for index in self.disputes.find(Texts.from_strings(characters))
+        mismatched = {
+            ord(characters[index]): None
+            for index in self.unicode_mismatches.find(Texts.from_strings(characters))
         }
-        failed = [text.translate(disputed) for text in failed]
+        failed = [text.translate(mismatched) for text in failed]
         for index in self._differing(failed) if failed else ():
             return f"it disagrees with the reference on the probe {failed[index][:60]!a}"
         return None
@@ -113,15 +114,15 @@ class Encoder:
         self._check, self._threads = check, threads
         self._fast = None if engine == "reference" else _prove(tokenizer, engine, special_tokens)
 
-    def encode(self, texts: "pa.LargeStringArray") -> Encoded:
+    def encode(self, texts: "pa.LargeStringArray") -> EncodedTexts:
         batch = Texts.from_arrow(texts)
         if self._fast is None or not len(batch):
             rows = self._reference(*map(batch.string, range(len(batch))))
-            return Encoded(*flatten(rows), checked=_NONE, routed=np.arange(len(batch)))
+            return EncodedTexts(*flatten(rows), checked=_NONE, routed=np.arange(len(batch)))
         with library_faults(
             lambda message: EngineMismatch(self.engine, 0, f"it failed on a batch: {message}")
         ):
-            routed = self._fast.disputes.find(batch)
+            routed = self._fast.unicode_mismatches.find(batch)
             ids, offsets = self._fast.engine.encode(batch, self._threads)
         candidates = np.delete(np.arange(len(batch)), routed)
         checked = candidates if self._check == "full" else _sample(batch, candidates)
@@ -131,7 +132,7 @@ class Encoder:
             ids, offsets = replace_rows(
                 ids, offsets, {index: self._route(batch, index) for index in routed.tolist()}
             )
-        return Encoded(ids, offsets, checked, routed)
+        return EncodedTexts(ids, offsets, checked, routed)
 
     def _reference(self, *texts: str) -> list[Ids]:
         return reference_ids(self._tokenizer, self._special_tokens, list(texts))

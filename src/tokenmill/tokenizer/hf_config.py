@@ -14,7 +14,7 @@ MORE_TEMPLATES = "additional_chat_templates"
 
 
 @dataclass(frozen=True)
-class Config:
+class HfConfig:
     tokens: dict[str, str | None] = field(default_factory=dict)  # "eos_token": its text; None: there is none
     model_ids: dict[str, int] = field(default_factory=dict)  # "eos_token": the id in the model's config.json
     adds_bos: bool = False
@@ -90,7 +90,7 @@ def _added_tokens(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
     }
 
 
-def read_config(folder: str) -> Config:
+def read_config(folder: str) -> HfConfig:
     settings, older_settings = (_read_object(folder, name) for name in COMPANIONS[:2])
     tokens, older = _named_tokens(settings), _named_tokens(older_settings)
     added = _added_tokens(settings)
@@ -100,7 +100,7 @@ def read_config(folder: str) -> Config:
         } | added
     model = _read_object(folder, "config.json")
     ids = {key: model.get(f"{key}_id") for key in ("bos_token", "eos_token", "pad_token")}
-    return Config(
+    return HfConfig(
         # As in transformers, the older file wins unless tokenizer_config.json lists the added tokens.
         tokens=older | tokens if "added_tokens_decoder" in settings else tokens | older,
         model_ids={key: id for key, id in ids.items() if isinstance(id, int)},

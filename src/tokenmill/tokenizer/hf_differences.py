@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokenmill.errors import printable
-from tokenmill.tokenizer.hf_config import Config
+from tokenmill.tokenizer.hf_config import HfConfig
 from tokenmill.tokenizer.types import TokenizerFile
 from tokenmill.tokenizer.vocabulary import facts
 
@@ -17,7 +17,7 @@ def _differs(stated: dict[str, Any], own: dict[str, Any] | None) -> bool:
     return own is None or any(stated.get(flag, own[flag]) != own[flag] for flag in _MATCHING_FLAGS)
 
 
-def transformers_warnings(file: TokenizerFile, config: Config) -> Iterator[str]:
+def transformers_warnings(file: TokenizerFile, config: HfConfig) -> Iterator[str]:
     known = facts(file)
     own = {token["content"]: token for token in known.added_tokens}
     if others := [text for text, stated in config.added_tokens.items() if _differs(stated, own.get(text))]:

@@ -8,7 +8,7 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.tokenizer import bundled, bundled_file, cache
 from tokenmill.tokenizer.definition import reference
-from tokenmill.tokenizer.hf_config import Config, read_config
+from tokenmill.tokenizer.hf_config import HfConfig, read_config
 from tokenmill.tokenizer.hf_differences import transformers_warnings
 from tokenmill.tokenizer.special_tokens import END_OF_TURN, USUAL_SPELLINGS, spelled_as
 from tokenmill.tokenizer.types import Tokenizer, TokenizerFile
@@ -33,17 +33,17 @@ def load(name: storage.PathLike) -> Tokenizer:
     if storage.exists(storage.join(path, _FILE)):
         return _from_folder(_publishable(text, path), path)
     if (key := bundled.find(text)) is not None:
-        recipe = bundled.RECIPES[key]
+        spec = bundled.BUNDLED[key]
         tokens: dict[str, str | None] = {
-            "bos_token": recipe.bos,
-            "eos_token": recipe.eos,
-            "pad_token": recipe.pad,
+            "bos_token": spec.bos,
+            "eos_token": spec.eos,
+            "pad_token": spec.pad,
         }
         return _describe(
-            bundled_file.bundled_file(key), Config(tokens, adds_bos=recipe.adds_bos), bundled=key
+            bundled_file.bundled_file(key), HfConfig(tokens, adds_bos=spec.adds_bos), bundled=key
         )
     if found is not None and not found.is_folder:
-        config = read_config(path.rpartition("/")[0]) if path.endswith(f"/{_FILE}") else Config()
+        config = read_config(path.rpartition("/")[0]) if path.endswith(f"/{_FILE}") else HfConfig()
         return _describe(_identify(_publishable(text, path), path), config)
     if found is not None:
         raise TokenmillError(
@@ -82,7 +82,7 @@ def _from_folder(name: str, folder: str, revision: str | None = None) -> Tokeniz
 
 
 def _describe(
-    file: TokenizerFile, config: Config, *, bundled: str | None = None, revision: str | None = None
+    file: TokenizerFile, config: HfConfig, *, bundled: str | None = None, revision: str | None = None
 ) -> Tokenizer:
     known = facts(file)
     added = {token["content"]: token["id"] for token in known.added_tokens}

@@ -39,7 +39,7 @@ class Tokenizer(TokenizerFile):
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedTexts:
     """Document `i` is `ids[offsets[i] : offsets[i + 1]]`."""
 
     ids: Ids

@@ -34,7 +34,7 @@ def count_unknown_tokens(
     return np.maximum(counts, 0)
 
 
-class _Losses:
+class _VanishingCharacters:
     """Which characters a tokenizer drops. Each is tried on the reference when it is first met."""
 
     def __init__(self, file: TokenizerFile) -> None:
@@ -60,7 +60,7 @@ class _Losses:
         return self.count(chr(code)) > 0
 
 
-_losses = cache.per_process(_Losses)
+_vanishing_characters = cache.per_process(_VanishingCharacters)
 
 
 def count_lost_characters(file: TokenizerFile, texts: "pa.LargeStringArray") -> Indices:
@@ -68,12 +68,12 @@ def count_lost_characters(file: TokenizerFile, texts: "pa.LargeStringArray") -> 
     known, counts = facts(file), np.zeros(len(texts), np.int64)
     if known.unknown_id is not None or known.spells_any_text or not known.is_bpe:
         return counts
-    batch, losses = Texts.from_arrow(texts), _losses(file)
+    batch, vanishing = Texts.from_arrow(texts), _vanishing_characters(file)
     suspects: set[int] = set()
-    for starts in character_starts(batch.data, losses.ascii):
+    for starts in character_starts(batch.data, vanishing.ascii):
         codes = code_points(batch.data, starts)
-        is_lost = np.isin(codes, list(filter(losses.is_suspect, np.unique(codes).tolist())))
+        is_lost = np.isin(codes, list(filter(vanishing.is_suspect, np.unique(codes).tolist())))
         suspects.update((np.searchsorted(batch.offsets, starts[is_lost], side="right") - 1).tolist())
     for index in suspects:
-        counts[index] = losses.count(batch.string(index))
+        counts[index] = vanishing.count(batch.string(index))
     return counts

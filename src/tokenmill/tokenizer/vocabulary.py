@@ -23,7 +23,7 @@ _BYTE_PIECE = re.compile("<0x([0-9A-F]{2})>")
 
 
 @dataclass(frozen=True)
-class Facts:
+class TokenizerFacts:
     vocab_size: int
     vocabulary_hash: str
     is_bpe: bool
@@ -114,13 +114,13 @@ def _spells_any_text(loaded: tokenizers.Tokenizer, settings: dict[str, Any], mod
     return all(loaded.model.token_to_id(piece) is not None for piece in pieces)
 
 
-def _learn_facts(file: TokenizerFile) -> Facts:
+def _learn_facts(file: TokenizerFile) -> TokenizerFacts:
     loaded = reference(file)
     packed = _packed_tokens(file)
     settings, stored_model = read_parts(file)
     model = orjson.loads(stored_model)
     flags = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
-    return Facts(
+    return TokenizerFacts(
         vocab_size=int.from_bytes(packed[:4], "little"),
         vocabulary_hash=cache.digest(packed),
         is_bpe=isinstance(loaded.model, tokenizers.models.BPE),
@@ -141,6 +141,6 @@ def _learn_facts(file: TokenizerFile) -> Facts:
 
 
 @cache.per_process
-def facts(file: TokenizerFile) -> Facts:
+def facts(file: TokenizerFile) -> TokenizerFacts:
     name = cache.entry_name("facts", file.content_hash, tokenizers.__version__)
-    return Facts(**orjson.loads(cache.remember(name, lambda: orjson.dumps(_learn_facts(file)))))
+    return TokenizerFacts(**orjson.loads(cache.remember(name, lambda: orjson.dumps(_learn_facts(file)))))

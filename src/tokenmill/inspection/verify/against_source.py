@@ -16,9 +16,9 @@ from tokenmill.dataset.manifest import Manifest
 from tokenmill.dataset.split import OpenedSplit
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import FORMATS
-from tokenmill.inspection.inspected import Subject
-from tokenmill.inspection.verify.checks import Progress, Verdict, begin_reading
-from tokenmill.inspection.verify.search import Wanted, is_cut_by_end, not_found
+from tokenmill.inspection.inspected import InspectedDataset
+from tokenmill.inspection.verify.checks import BeginStep, Verdict, begin_reading
+from tokenmill.inspection.verify.search import Needle, is_cut_by_end, not_found
 from tokenmill.inspection.vocabulary import find_tokenizer
 from tokenmill.tokenizer import Tokenizer, open_encoder
 
@@ -70,9 +70,11 @@ class _Build:
         return path
 
 
-def check_against_source(subject: Subject, folder: str, verdict: Verdict, progress: Progress) -> None:
-    build = _Build(storage.resolve(folder), find_tokenizer(subject), subject.manifest)
-    files = _spread(_source_files(subject, build), _FILES)
+def check_against_source(
+    inspected: InspectedDataset, folder: str, verdict: Verdict, progress: BeginStep
+) -> None:
+    build = _Build(storage.resolve(folder), find_tokenizer(inspected), inspected.manifest)
+    files = _spread(_source_files(inspected, build), _FILES)
     wanted = [
         item
         for file in files
@@ -80,8 +82,8 @@ def check_against_source(subject: Subject, folder: str, verdict: Verdict, progre
     ]
     if not wanted:
         raise TokenmillError(f"{storage.redact(folder)} holds no document to compare the dataset with.")
-    splits = list(subject.open_all())
-    splits = [split for split in splits if not subject.is_derived(split.name)] or splits
+    splits = list(inspected.open_all())
+    splits = [split for split in splits if not inspected.is_derived(split.name)] or splits
     missing = wanted
     for split in splits:
         if missing:
@@ -93,7 +95,7 @@ def check_against_source(subject: Subject, folder: str, verdict: Verdict, progre
     places = ", ".join(item.place for item in missing[:_NAMED]) + (" and more" if missing[_NAMED:] else "")
     problem, lost = (
         f"The reference's ids are not in the dataset for {places}.",
-        _lost(subject, splits, missing),
+        _lost(inspected, splits, missing),
     )
     if not found or (lost is not None and len(missing) > lost):
         verdict.faults.append(f"{problem} The source has changed, or it was tokenized wrongly.")
@@ -103,16 +105,18 @@ def check_against_source(subject: Subject, folder: str, verdict: Verdict, progre
         verdict.warnings.append(f"{problem} That is as it should be only if they were dropped or cut.")
 
 
-def _lost(subject: Subject, splits: Sequence[OpenedSplit], missing: Sequence[Wanted]) -> int | None:
+def _lost(
+    inspected: InspectedDataset, splits: Sequence[OpenedSplit], missing: Sequence[Needle]
+) -> int | None:
     """How many documents the build dropped or cut off. None where no accounts tell."""
-    manifest = subject.manifest
+    manifest = inspected.manifest
     if manifest is None or manifest.command != "build":
         return None
-    is_partial = "max_tokens" in manifest.options or len(subject.stored.files) < len(manifest.splits)
+    is_partial = "max_tokens" in manifest.options or len(inspected.stored.files) < len(manifest.splits)
     if "split_ratios" in manifest.options and is_partial:
         return None
     count = 0
-    for name in subject.stored.files:
+    for name in inspected.stored.files:
         if accounts := manifest.splits[name].document_accounts:
             count += sum(lost for rule, lost in accounts.dropped.items() if rule not in _HARMLESS_RULES)
     for split in splits:
@@ -127,25 +131,29 @@ def _spread(items: Sequence[T], count: int) -> list[T]:
     return [items[at] for at in places]
 
 
-def _source_files(subject: Subject, build: _Build) -> list[_File]:
+def _source_files(inspected: InspectedDataset, build: _Build) -> list[_File]:
     manifest, folder, found = build.manifest, build.folder, storage.info(build.folder)
     if (
         manifest is None
         or not (found and found.is_folder)
         or all(item.stamp is None for item in manifest.inputs)
     ):
-        inputs = sources.find_inputs([folder], build.reading, exclude=[subject.stored.folder])
+        inputs = sources.find_inputs([folder], build.reading, exclude=[inspected.stored.folder])
         return [_File(source.name, source.path) for source in inputs.sources if source.path]
-    has_budget, is_dealt = "max_tokens" in manifest.options, "split_ratios" in manifest.options
-    any_split = is_dealt or manifest.command != "build" or all(map(subject.is_derived, subject.stored.files))
+    has_budget, splits_by_ratio = "max_tokens" in manifest.options, "split_ratios" in manifest.options
+    any_split = (
+        splits_by_ratio
+        or manifest.command != "build"
+        or all(map(inspected.is_derived, inspected.stored.files))
+    )
     return [
         _File(item.name, storage.join(folder, item.name), item.documents if has_budget else None)
         for item in manifest.inputs
-        if item.stamp is not None and item.tokens and (any_split or item.split in subject.stored.files)
+        if item.stamp is not None and item.tokens and (any_split or item.split in inspected.stored.files)
     ]
 
 
-def _sample(file: _File, count: int, build: _Build) -> Iterator[Wanted]:
+def _sample(file: _File, count: int, build: _Build) -> Iterator[Needle]:
     reading = build.reading
     if ".." in file.name.split("/") or not storage.exists(file.path):
         raise TokenmillError(
@@ -165,7 +173,7 @@ def _sample(file: _File, count: int, build: _Build) -> Iterator[Wanted]:
             yield from _encode(batch, picked, places, build)
 
 
-def _encode(batch: sources.Batch, picked: list[int], places: list[str], build: _Build) -> Iterator[Wanted]:
+def _encode(batch: sources.Batch, picked: list[int], places: list[str], build: _Build) -> Iterator[Needle]:
     tokenizer, manifest, mode = build.tokenizer, build.manifest, build.options.get("special_tokens", "parse")
     # Best-fit cuts a text that is longer than a row, and drops or truncates such a conversation.
     room = manifest.row_len if manifest and manifest.pack == "best-fit" else None
@@ -175,7 +183,7 @@ def _encode(batch: sources.Batch, picked: list[int], places: list[str], build: _
         texts = encoder.encode(batch.texts.take(picked))
         for place, (start, stop) in zip(places, pairwise(texts.offsets), strict=True):
             if stop > start:
-                yield Wanted(place, _framed(texts.ids[start:stop].tolist(), manifest)[:room])
+                yield Needle(place, _framed(texts.ids[start:stop].tolist(), manifest)[:room])
         return
     chats = chat.encode_records(
         [batch.records[at] for at in picked],
@@ -190,7 +198,7 @@ def _encode(batch: sources.Batch, picked: list[int], places: list[str], build: _
     for record, (start, stop) in zip(chats.kept, pairwise(chats.offsets), strict=True):
         fits = room is None or stop - start + 2 <= room  # with a BOS and a separator
         if fits and (mask := chats.mask[start:stop]).any():
-            yield Wanted(places[record], chats.ids[start:stop], mask if has_mask else None)
+            yield Needle(places[record], chats.ids[start:stop], mask if has_mask else None)
 
 
 def _framed(ids: list[int], manifest: Manifest | None) -> Array:

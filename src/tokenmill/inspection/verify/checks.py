@@ -20,13 +20,13 @@ from tokenmill.formats.base import SplitFiles
 from tokenmill.formats.detect import visible_files
 from tokenmill.formats.indexes import DamagedIndex, wrong_checksum
 from tokenmill.formats.open import pin_files
-from tokenmill.inspection.inspected import Subject
+from tokenmill.inspection.inspected import InspectedDataset
 from tokenmill.inspection.verify.mistakes import likely_separator, mistakes
-from tokenmill.inspection.verify.scan import Advance, Scan, Watch, scan
+from tokenmill.inspection.verify.scan import Advance, ScanOptions, ScanResult, scan
 from tokenmill.wording import plural
 
 # Begins a step of the given name and bytes, and returns what to call as it goes on.
-Progress = Callable[[str, int], Advance]
+BeginStep = Callable[[str, int], Advance]
 
 _SHARD_SUFFIXES = (".ds.index", ".ds.metadata", ".ds.loss")
 _ANY_ID = 1 << 32
@@ -40,22 +40,22 @@ class Verdict:
     notes: list[str] = field(default_factory=list)  # what was checked, and what could not be
 
 
-def begin_reading(progress: Progress, step: str, split: OpenedSplit) -> Advance:
+def begin_reading(progress: BeginStep, step: str, split: OpenedSplit) -> Advance:
     return progress(f"{step} {split.name}", len(split.data.tokens) * split.data.tokens.dtype.itemsize)
 
 
-def verify(subject: Subject, progress: Progress) -> Verdict:
+def verify(inspected: InspectedDataset, progress: BeginStep) -> Verdict:
     verdict = Verdict()
-    damaged = _check_files(subject, verdict, progress) if subject.manifest else set()
-    splits = [name for name, sizes in subject.stored.files.items() if sizes and name not in damaged]
+    damaged = _check_files(inspected, verdict, progress) if inspected.manifest else set()
+    splits = [name for name, sizes in inspected.stored.files.items() if sizes and name not in damaged]
     # The largest comes last, so that the hashes of its documents need not be kept.
-    splits.sort(key=lambda name: (not subject.is_derived(name), sum(subject.stored.files[name].values())))
+    splits.sort(key=lambda name: (not inspected.is_derived(name), sum(inspected.stored.files[name].values())))
     documents: dict[str, Array] = {}
     for name in splits:
-        _check_split(subject, name, documents, name != splits[-1], verdict, progress)
-    if subject.manifest is None:
+        _check_split(inspected, name, documents, name != splits[-1], verdict, progress)
+    if inspected.manifest is None:
         verdict.notes.append("There is no manifest, and so no checksums: a changed token may go unnoticed.")
-    if subject.tokenizer_info is None:
+    if inspected.tokenizer_info is None:
         verdict.notes.append("Give --tokenizer to check the ids against a vocabulary.")
     return verdict
 
@@ -89,9 +89,9 @@ def strays(present: Iterable[str], listed: Collection[str]) -> list[str]:
     return [name for name in present if name not in listed and kind(name) in kinds]
 
 
-def _check_files(subject: Subject, verdict: Verdict, progress: Progress) -> set[str]:
+def _check_files(inspected: InspectedDataset, verdict: Verdict, progress: BeginStep) -> set[str]:
     """Returns the splits that have a damaged file."""
-    stored = subject.stored
+    stored = inspected.stored
     assert stored.manifest is not None
     entries = [entry for entry in stored.manifest.files if entry.split in stored.files]
     found = storage.infos(stored.folder, [entry.path for entry in entries])
@@ -117,61 +117,68 @@ def _check_files(subject: Subject, verdict: Verdict, progress: Progress) -> set[
     return {entry.split for entry, fault in zip(entries, faults, strict=True) if fault}
 
 
-def _watch(subject: Subject, split: OpenedSplit, eod: int | None) -> Watch:
-    tokenizer, manifest = subject.tokenizer_info, subject.manifest
-    watch = Watch(
-        id_limit=_id_limit(subject),
+def _scan_options(inspected: InspectedDataset, split: OpenedSplit, eod: int | None) -> ScanOptions:
+    tokenizer, manifest = inspected.tokenizer_info, inspected.manifest
+    scan_options = ScanOptions(
+        id_limit=_id_limit(inspected),
         separator=replace(split, eod=eod).separator,
         fingerprints=manifest is not None,
     )
     if split.data.row_ends is not None and (manifest is None or manifest.splits[split.name].cut_documents):
         # The pieces of a cut text count as documents there, and short ends are alike by chance.
-        watch = replace(watch, shortest=min(_TELLING_PIECE, split.data.row_len or _TELLING_PIECE))
+        scan_options = replace(
+            scan_options, shortest=min(_TELLING_PIECE, split.data.row_len or _TELLING_PIECE)
+        )
     if tokenizer is None or (tokenizer.bos == eod and manifest is None):
-        return watch
+        return scan_options
     # Where the BOS is also the separator, as in GPT-2, `--bos` rightly gives two in a row.
     both = tokenizer.bos == eod and manifest is not None and manifest.bos is not None
-    return replace(watch, bos=tokenizer.bos, bos_run=2 + both)
+    return replace(scan_options, bos=tokenizer.bos, bos_run=2 + both)
 
 
-def _id_limit(subject: Subject) -> int:
-    return subject.tokenizer_info.vocab_size if subject.tokenizer_info else _ANY_ID
+def _id_limit(inspected: InspectedDataset) -> int:
+    return inspected.tokenizer_info.vocab_size if inspected.tokenizer_info else _ANY_ID
 
 
 def _check_split(
-    subject: Subject, name: str, documents: dict[str, Array], keep: bool, verdict: Verdict, progress: Progress
+    inspected: InspectedDataset,
+    name: str,
+    documents: dict[str, Array],
+    keep: bool,
+    verdict: Verdict,
+    progress: BeginStep,
 ) -> None:
     """`documents` holds the hashes of the earlier splits. With `keep`, this one's are added."""
-    sizes, tokenizer = subject.stored.files[name], subject.tokenizer_info
+    sizes, tokenizer = inspected.stored.files[name], inspected.tokenizer_info
     try:
-        split = subject.open(name)
-        _check_indexes(subject, pin_files(subject.stored, sizes, subject.hints), split.data)
+        split = inspected.open(name)
+        _check_indexes(inspected, pin_files(inspected.stored, sizes, inspected.hints), split.data)
         eod = likely_separator(split, tokenizer)
-        watch = _watch(subject, split, eod)
-        if not subject.is_derived(name) and (eod is not None or split.data.ends is not None):
-            watch = replace(watch, keeps_documents=keep, others=documents)
+        scan_options = _scan_options(inspected, split, eod)
+        if not inspected.is_derived(name) and (eod is not None or split.data.ends is not None):
+            scan_options = replace(scan_options, keeps_documents=keep, others=documents)
         elif eod is None and tokenizer is None:
             verdict.notes.append(f"{name}: give --source-eod to check its separators and documents.")
-        found = scan(split.data, watch, begin_reading(progress, "Reading", split))
+        found = scan(split.data, scan_options, begin_reading(progress, "Reading", split))
     except (TokenmillError, OSError) as error:
-        verdict.faults += list(_shard_faults(subject, name)) or [_described(subject, error)]
+        verdict.faults += list(_shard_faults(inspected, name)) or [_described(inspected, error)]
         return
-    if faults := list(_content_faults(subject, name, sizes, found)):
-        verdict.faults += list(_shard_faults(subject, name, split.data.tokens.dtype.name)) or faults
-    elif subject.manifest and split.fingerprint != split_fingerprint(
+    if faults := list(_content_faults(inspected, name, sizes, found)):
+        verdict.faults += list(_shard_faults(inspected, name, split.data.tokens.dtype.name)) or faults
+    elif inspected.manifest and split.fingerprint != split_fingerprint(
         found.content, split.data.row_len, split.data.seq_len
     ):
         verdict.faults.append(f"The split {name!r} does not have the fingerprint that the manifest gives it.")
     if found.documents:
         documents[name] = np.unique(np.concatenate(found.documents))
-    if not subject.is_derived(name):
+    if not inspected.is_derived(name):
         verdict.warnings += [f"{name}: {mistake}" for mistake in mistakes(split, tokenizer, eod, found)]
     verdict.notes.append(f"{name}: read {len(split.data.tokens):,} tokens.")
 
 
-def _described(subject: Subject, error: Exception) -> str:
+def _described(inspected: InspectedDataset, error: Exception) -> str:
     if isinstance(error, DamagedIndex):
-        return f"{error.path.removeprefix(subject.stored.folder + '/')}: {error.fault}."
+        return f"{error.path.removeprefix(inspected.stored.folder + '/')}: {error.fault}."
     return storage.redact(str(error))
 
 
@@ -180,17 +187,19 @@ def _place(split: str, sizes: Mapping[str, int]) -> str:
     return ", ".join(sizes) if len(sizes) <= 4 else f"The split {split!r}"
 
 
-def _check_indexes(subject: Subject, files: SplitFiles, data: Split) -> None:
+def _check_indexes(inspected: InspectedDataset, files: SplitFiles, data: Split) -> None:
     """Each index is checked when it is first read."""
-    FORMATS[subject.stored.format].check_index(files)
+    FORMATS[inspected.stored.format].check_index(files)
     for ends in (data.ends, data.row_ends):
         for _ in () if ends is None else ends.chunks():
             pass
 
 
-def _content_faults(subject: Subject, split: str, sizes: Mapping[str, int], found: Scan) -> Iterator[str]:
+def _content_faults(
+    inspected: InspectedDataset, split: str, sizes: Mapping[str, int], found: ScanResult
+) -> Iterator[str]:
     if found.first_bad:
-        (position, id), tokenizer = found.first_bad, subject.tokenizer_info
+        (position, id), tokenizer = found.first_bad, inspected.tokenizer_info
         vocabulary = (
             f"the vocabulary of {tokenizer.name} ({tokenizer.vocab_size:,} ids)"
             if tokenizer
@@ -213,21 +222,21 @@ def _shards(sizes: Mapping[str, int]) -> list[dict[str, int]]:
     return list(shards.values())
 
 
-def _shard_faults(subject: Subject, split: str, dtype: str | None = None) -> Iterator[str]:
+def _shard_faults(inspected: InspectedDataset, split: str, dtype: str | None = None) -> Iterator[str]:
     """Without checksums, only reading each shard by itself tells which ones are at fault."""
-    stored = subject.stored
+    stored = inspected.stored
     shards = _shards(stored.files[split])
     if stored.manifest or stored.format == "forager" or len(shards) == 1:
         return
-    hints, watch = (
-        replace(subject.hints, dtype=dtype or subject.hints.dtype),
-        Watch(id_limit=_id_limit(subject)),
+    hints, scan_options = (
+        replace(inspected.hints, dtype=dtype or inspected.hints.dtype),
+        ScanOptions(id_limit=_id_limit(inspected)),
     )
     for sizes in shards:
         try:
             files = pin_files(stored, sizes, hints)
             data = FORMATS[stored.format].read(files)
-            _check_indexes(subject, files, data)
-            yield from _content_faults(subject, split, sizes, scan(data, watch, lambda _: None))
+            _check_indexes(inspected, files, data)
+            yield from _content_faults(inspected, split, sizes, scan(data, scan_options, lambda _: None))
         except (TokenmillError, OSError) as error:
-            yield _described(subject, error)
+            yield _described(inspected, error)

@@ -7,7 +7,7 @@ import numpy as np
 from tokenmill.dataset.manifest import TokenizerInfo
 from tokenmill.dataset.split import OpenedSplit
 from tokenmill.formats.probing import token_width
-from tokenmill.inspection.verify.scan import Scan
+from tokenmill.inspection.verify.scan import ScanResult
 
 _PROBED_DOCUMENTS = 1000
 _PROBED_TOKENS = 1 << 22
@@ -55,7 +55,7 @@ def _dtype_mistakes(split: OpenedSplit, tokenizer: TokenizerInfo | None) -> Iter
 
 
 def mistakes(
-    split: OpenedSplit, tokenizer: TokenizerInfo | None, eod: int | None, found: Scan
+    split: OpenedSplit, tokenizer: TokenizerInfo | None, eod: int | None, found: ScanResult
 ) -> Iterator[str]:
     yield from _dtype_mistakes(split, tokenizer)
     if found.doubled_bos and tokenizer:

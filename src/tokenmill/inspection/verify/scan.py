@@ -19,7 +19,7 @@ Advance = Callable[[int], None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Watch:
+class ScanOptions:
     """What to look out for."""
 
     id_limit: int
@@ -33,7 +33,7 @@ class Watch:
 
 
 @dataclass
-class Scan:
+class ScanResult:
     content: Digest = field(default_factory=Digest)
     bad_ids: int = 0
     first_bad: tuple[int, int] | None = None  # position and id
@@ -70,32 +70,37 @@ def _count_in(hashes: Array, others: Array) -> int:
     return int(np.count_nonzero(others[np.searchsorted(others, hashes) % len(others)] == hashes))
 
 
-def scan(data: Split, watch: Watch, advance: Advance) -> Scan:
+def scan(data: Split, scan_options: ScanOptions, advance: Advance) -> ScanResult:
     """`advance` is told of the bytes read."""
-    found, hasher, last_bos = Scan(), _DocumentHasher(watch.shortest), np.empty(0, np.int64)
+    found, hasher, last_bos = ScanResult(), _DocumentHasher(scan_options.shortest), np.empty(0, np.int64)
     for start in range(0, len(data.tokens), BLOCK_TOKENS):
         block = read_block(data, start, min(start + BLOCK_TOKENS, len(data.tokens)))
         tokens = block.tokens
-        if watch.fingerprints:
+        if scan_options.fingerprints:
             found.content += digest(block)
-        if int(tokens.max()) >= watch.id_limit or (tokens.dtype.kind == "i" and tokens.min() < 0):
-            bad = np.flatnonzero((tokens >= watch.id_limit) | (tokens < 0))
+        if int(tokens.max()) >= scan_options.id_limit or (tokens.dtype.kind == "i" and tokens.min() < 0):
+            bad = np.flatnonzero((tokens >= scan_options.id_limit) | (tokens < 0))
             found.bad_ids += len(bad)
             found.first_bad = found.first_bad or (start + int(bad[0]), int(tokens[bad[0]]))
         found.bad_mask |= block.mask is not None and int(block.mask.max()) > 1
-        if watch.separator is not None and not found.has_separator:
-            found.has_separator = bool((tokens == watch.separator.id).any())
-        if watch.bos is not None:
-            at, gap = np.append(last_bos, start + np.flatnonzero(tokens == watch.bos)), watch.bos_run - 1
+        if scan_options.separator is not None and not found.has_separator:
+            found.has_separator = bool((tokens == scan_options.separator.id).any())
+        if scan_options.bos is not None:
+            at, gap = (
+                np.append(last_bos, start + np.flatnonzero(tokens == scan_options.bos)),
+                scan_options.bos_run - 1,
+            )
             found.doubled_bos += int(np.count_nonzero(at[gap:] - at[:-gap] == gap))
             last_bos = at[-gap:]
-        if watch.keeps_documents or watch.others:
+        if scan_options.keeps_documents or scan_options.others:
             ends = block.ends
             if ends is None:
-                assert watch.separator is not None
-                ends = bounds_in(watch.separator, data.tokens, start, tokens) - start
+                assert scan_options.separator is not None
+                ends = bounds_in(scan_options.separator, data.tokens, start, tokens) - start
             hashes = hasher.feed(tokens, ends)
-            found.documents += [hashes] if watch.keeps_documents else []
-            found.shared += Counter({name: _count_in(hashes, other) for name, other in watch.others.items()})
+            found.documents += [hashes] if scan_options.keeps_documents else []
+            found.shared += Counter(
+                {name: _count_in(hashes, other) for name, other in scan_options.others.items()}
+            )
         advance(tokens.nbytes)
     return found

@@ -12,13 +12,13 @@ from tokenmill.inspection.verify.scan import BLOCK_TOKENS, Advance
 
 
 @dataclass(frozen=True, eq=False)
-class Wanted:
+class Needle:
     place: str  # where it comes from, for a message
     ids: Array
     mask: Array | None = None
 
 
-def _is_at(data: Split, start: int, wanted: Wanted) -> bool:
+def _is_at(data: Split, start: int, wanted: Needle) -> bool:
     stop = start + len(wanted.ids)
     if start < 0 or stop > len(data.tokens) or not np.array_equal(data.tokens.read(start, stop), wanted.ids):
         return False
@@ -36,7 +36,7 @@ def _candidates(tokens: Array, anchors: Array, ids: Array, offset: int) -> Array
     return starts
 
 
-def is_cut_by_end(data: Split, wanted: Wanted) -> bool:
+def is_cut_by_end(data: Split, wanted: Needle) -> bool:
     """Whether the split ends with the start of it."""
     count = len(data.tokens)
     tail = data.tokens.read(max(count - len(wanted.ids), 0), count)
@@ -44,7 +44,7 @@ def is_cut_by_end(data: Split, wanted: Wanted) -> bool:
     return any(np.array_equal(tail[at:], wanted.ids[: len(tail) - at]) for at in starts)
 
 
-def not_found(data: Split, wanted: Sequence[Wanted], advance: Advance) -> list[Wanted]:
+def not_found(data: Split, wanted: Sequence[Needle], advance: Advance) -> list[Needle]:
     """Each run is looked for by the one of its tokens that is rarest at the start of the split."""
     size = max((int(item.ids.max()) for item in wanted), default=0) + 2
     first = data.tokens.read(0, min(len(data.tokens), BLOCK_TOKENS)).astype(np.int64)
@@ -53,7 +53,7 @@ def not_found(data: Split, wanted: Sequence[Wanted], advance: Advance) -> list[W
     for start in range(0, len(data.tokens), BLOCK_TOKENS):
         if not missing:
             break
-        by_anchor: dict[int, list[Wanted]] = defaultdict(list)
+        by_anchor: dict[int, list[Needle]] = defaultdict(list)
         for item, offset in missing.items():
             by_anchor[int(item.ids[offset])].append(item)
         is_anchor = np.zeros(size, bool)

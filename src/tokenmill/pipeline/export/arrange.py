@@ -8,53 +8,55 @@ from tokenmill.dataset.split import MASK, UNKNOWN_SOURCE, Split
 from tokenmill.dataset.spool import Spool, Spools
 from tokenmill.packing.best_fit import best_fit
 from tokenmill.packing.concat import concat
-from tokenmill.packing.dropped import Losses
+from tokenmill.packing.dropped import Dropped
 from tokenmill.packing.select import select, shuffled_order
 from tokenmill.packing.separators import move_separator
 from tokenmill.pipeline.checkpoint import scratch_folder, spools_in
 from tokenmill.pipeline.executor import Runner
 from tokenmill.pipeline.export.shuffle import spill
-from tokenmill.pipeline.layout import Layout
-from tokenmill.pipeline.tokenized import Material
+from tokenmill.pipeline.layout import OutputLayout
+from tokenmill.pipeline.tokenized import TokenizedDataset
 
 
 @dataclass(frozen=True)
-class Arranged:
+class ArrangedSplit:
     data: Split
-    losses: Losses
+    drops: Dropped
 
 
-def arrange(runner: Runner, folder: str, material: Material, layout: Layout) -> dict[str, Arranged]:
+def arrange(
+    runner: Runner, folder: str, tokenized: TokenizedDataset, layout: OutputLayout
+) -> dict[str, ArrangedSplit]:
     spools, spec, arranged = spools_in(folder), layout.spec, {}
-    pack = layout.packing(material.has_conversations)
-    any_mask = any(item.data.mask is not None for item in material.splits.values())
+    pack = layout.packing(tokenized.has_conversations)
+    any_mask = any(item.data.mask is not None for item in tokenized.splits.values())
 
     def locate(origin: Array) -> str:
         if origin["source"] == UNKNOWN_SOURCE:
             return "In the source dataset"
-        return f"{material.inputs[origin['source']].name}, line {origin['line']}"
+        return f"{tokenized.inputs[origin['source']].name}, line {origin['line']}"
 
-    for name, prepared in material.splits.items():
-        data, losses, is_mapped = prepared.data, Losses(), material.is_mapped
+    for name, source_split in tokenized.splits.items():
+        data, drops, is_mapped = source_split.data, Dropped(), tokenized.is_mapped
         if layout.shuffle and len(data.tokens):
             data = spill(
                 runner, folder, f"{name}.shuffled", _shuffled(data, layout.seed, folder, spools), spools
             )
             is_mapped = not storage.is_remote(folder)
-        if material.eod is not None:
-            data = move_separator(data, material.eod, first=spec.separator_first)
+        if tokenized.eod is not None:
+            data = move_separator(data, tokenized.eod, first=spec.separator_first)
         if layout.geometry and pack == "best-fit":
-            data, losses = best_fit(data, *layout.geometry, layout.overlong, spools, locate)
+            data, drops = best_fit(data, *layout.geometry, layout.overlong, spools, locate)
             if not is_mapped and len(data.tokens):
                 data = spill(runner, folder, f"{name}.packed", data, spools)
         elif layout.geometry:
-            data, losses = concat(data, *layout.geometry, layout.remainder)
+            data, drops = concat(data, *layout.geometry, layout.remainder)
         if not spec.holds_mask:
             data = replace(data, mask=None)
         elif any_mask and data.mask is None and layout.format != "native":
             # A trainer reads all splits with one reader, so they get one layout.
             data = replace(data, mask=Constant(1, len(data.tokens), MASK))
-        arranged[name] = Arranged(data, losses)
+        arranged[name] = ArrangedSplit(data, drops)
     return arranged
 
 

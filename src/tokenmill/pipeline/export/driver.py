@@ -15,18 +15,18 @@ from tokenmill.dataset.manifest import REJECTS, Checksum, FileEntry, Manifest
 from tokenmill.dataset.split import padding_id
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import sidecar
-from tokenmill.formats.base import Format, Shard, Target
-from tokenmill.packing.dropped import Losses
+from tokenmill.formats.base import Format, OutputSplit, Shard
+from tokenmill.packing.dropped import Dropped
 from tokenmill.pipeline.checkpoint import stage_folder
 from tokenmill.pipeline.executor import Runner, library_versions
-from tokenmill.pipeline.export.arrange import Arranged, arrange
-from tokenmill.pipeline.export.manifest import combined_info, split_info, warn_of_losses, why_empty
+from tokenmill.pipeline.export.arrange import ArrangedSplit, arrange
+from tokenmill.pipeline.export.manifest import combined_info, split_info, warn_of_drops, why_empty
 from tokenmill.pipeline.export.shards import ExportUnit, plan_shards, plan_units
-from tokenmill.pipeline.export.worker import Export, export_unit
-from tokenmill.pipeline.layout import COMBINED, Layout, choose_dtype
-from tokenmill.pipeline.output_dir import Output
+from tokenmill.pipeline.export.worker import ExportJob, export_unit
+from tokenmill.pipeline.layout import COMBINED, OutputLayout, choose_dtype
+from tokenmill.pipeline.output_dir import OutputDir
 from tokenmill.pipeline.select.rejects import RejectList
-from tokenmill.pipeline.tokenized import Material
+from tokenmill.pipeline.tokenized import TokenizedDataset
 from tokenmill.progress import Notices
 from tokenmill.storage.writer import Written, assemble, complete
 
@@ -39,85 +39,90 @@ class _Exported:
 
 
 def _targets(
-    arranged: dict[str, Arranged], layout: Layout, dtype: np.dtype[Any], material: Material | None
-) -> dict[str, Target]:
+    arranged: dict[str, ArrangedSplit],
+    layout: OutputLayout,
+    dtype: np.dtype[Any],
+    tokenized: TokenizedDataset | None,
+) -> dict[str, OutputSplit]:
     return {
-        name: Target(
+        name: OutputSplit(
             name=name,
             data=item.data,
             dtype=dtype,
-            pad=padding_id(material.tokenizer, material.eod) if material else 0,
+            pad=padding_id(tokenized.tokenizer, tokenized.eod) if tokenized else 0,
             compression=layout.compression,
-            tokenizer_name=material.tokenizer.name if material and material.tokenizer else None,
+            tokenizer_name=tokenized.tokenizer.name if tokenized and tokenized.tokenizer else None,
             is_only_split=len(arranged) == 1,
-            is_best_fit=material is not None and layout.packing(material.has_conversations) == "best-fit",
+            is_best_fit=tokenized is not None and layout.packing(tokenized.has_conversations) == "best-fit",
         )
         for name, item in arranged.items()
     }
 
 
-def _file_names(spec: Format, target: Target, shards: Sequence[Shard]) -> list[str]:
+def _file_names(spec: Format, target: OutputSplit, shards: Sequence[Shard]) -> list[str]:
     if not shards:
         return []
     names = [name for shard in shards for name in spec.shard_names(target, shard)]
     return names + spec.index_names(target, shards) + sidecar.names(spec, target, shards[0])
 
 
-def likely_files(layout: Layout, splits: Sequence[str]) -> list[str]:
+def likely_files(layout: OutputLayout, splits: Sequence[str]) -> list[str]:
     """The first files of each split, to notice a clash before hours of work and not after."""
-    empty = {name: Arranged(join_splits([]), Losses()) for name in [*splits, *[COMBINED] * layout.combined]}
+    empty = {
+        name: ArrangedSplit(join_splits([]), Dropped()) for name in [*splits, *[COMBINED] * layout.combined]
+    }
     targets = _targets(empty, layout, np.dtype(np.uint32), None).values()
     return [name for target in targets for name in _file_names(layout.spec, target, [Shard(0, 1, 0, 0)])]
 
 
-def publish(
+def export_dataset(
     runner: Runner,
-    output: Output,
-    material: Material,
-    layout: Layout,
+    output: OutputDir,
+    tokenized: TokenizedDataset,
+    layout: OutputLayout,
     notices: Notices,
     rejects: RejectList | None = None,
 ) -> Manifest:
-    spec, dtype = layout.spec, choose_dtype(layout, material.vocab_size)
+    spec, dtype = layout.spec, choose_dtype(layout, tokenized.vocab_size)
     has_rejects = bool(rejects and rejects.count)
     shaping = replace(layout, license=None, source_dataset=())
-    plan = hash_json([material.identity, vars(shaping), dtype.name, has_rejects, library_versions()])
-    arranged = arrange(runner, stage_folder(output.work, "arranged", plan), material, layout)
+    plan = hash_json([tokenized.identity, vars(shaping), dtype.name, has_rejects, library_versions()])
+    arranged = arrange(runner, stage_folder(output.work, "arranged", plan), tokenized, layout)
     if not any(len(item.data.tokens) for item in arranged.values()):
-        raise TokenmillError(f"The dataset would be empty: {why_empty(material, arranged, layout)}")
+        raise TokenmillError(f"The dataset would be empty: {why_empty(tokenized, arranged, layout)}")
     if layout.combined:
         filled = [item.data for item in arranged.values() if len(item.data.tokens)]
-        arranged[COMBINED] = Arranged(join_splits(filled), Losses())
-    targets = _targets(arranged, layout, dtype, material)
+        arranged[COMBINED] = ArrangedSplit(join_splits(filled), Dropped())
+    targets = _targets(arranged, layout, dtype, tokenized)
 
     # Where nothing has moved and the type is the same, the tokenizing stage's shards are the store's.
     adopts = layout.format == "native" and not layout.shuffle
-    pieces = {
-        name: item.pieces
-        for name, item in material.splits.items()
+    temp_shards = {
+        name: item.temp_shards
+        for name, item in tokenized.splits.items()
         if adopts and item.data.tokens.dtype == dtype
     }
     shards: dict[str, list[Shard]] = {}
     units: list[ExportUnit] = []
     for name, target in targets.items():
-        shards[name] = plan_shards(spec, target.data, layout.shard_tokens, pieces.get(name, ()))
-        units += plan_units(name, spec, target.data, shards[name], pieces.get(name, ()))
+        shards[name] = plan_shards(spec, target.data, layout.shard_tokens, temp_shards.get(name, ()))
+        units += plan_units(name, spec, target.data, shards[name], temp_shards.get(name, ()))
     names = [file for name, target in targets.items() for file in _file_names(spec, target, shards[name])]
     for name in [name for name, count in Counter(names).items() if count > 1][:1]:
         raise TokenmillError(f"Two splits would both write {name}. Rename one of them.")
     folder = stage_folder(output.work, "export", plan)
     if not output.begin_export(plan, names + [REJECTS] * has_rejects):
         storage.remove_tree(folder)
-    pieces_folder = next(iter(material.splits.values())).folder
+    temp_folder = next(iter(tokenized.splits.values())).folder
     exported = _export(
-        runner, Export(layout.format, output.folder, folder, pieces_folder, targets, shards), units
+        runner, ExportJob(layout.format, output.folder, folder, temp_folder, targets, shards), units
     )
     if rejects and has_rejects:
         rejects.write(storage.join(output.folder, REJECTS))
-    return output.finish(_manifest(output, material, layout, targets, arranged, exported, notices))
+    return output.finish(_manifest(output, tokenized, layout, targets, arranged, exported, notices))
 
 
-def _export(runner: Runner, export: Export, units: list[ExportUnit]) -> dict[str, _Exported]:
+def _export(runner: Runner, export: ExportJob, units: list[ExportUnit]) -> dict[str, _Exported]:
     exported = {name: _Exported() for name in export.targets}
     width = next(iter(export.targets.values())).dtype.itemsize
     bar = progress.current.get()
@@ -151,11 +156,11 @@ def _file_entry(split: str, ranges: list[Written]) -> FileEntry:
 
 
 def _manifest(
-    output: Output,
-    material: Material,
-    layout: Layout,
-    targets: dict[str, Target],
-    arranged: dict[str, Arranged],
+    output: OutputDir,
+    tokenized: TokenizedDataset,
+    layout: OutputLayout,
+    targets: dict[str, OutputSplit],
+    arranged: dict[str, ArrangedSplit],
     exported: dict[str, _Exported],
     notices: Notices,
 ) -> Manifest:
@@ -164,31 +169,33 @@ def _manifest(
         name: split_fingerprint(split.content, row_len, seq_len) for name, split in exported.items()
     }
     splits = {
-        name: split_info(prepared, arranged[name], layout, fingerprints[name], exported[name].cut_documents)
-        for name, prepared in material.splits.items()
+        name: split_info(
+            source_split, arranged[name], layout, fingerprints[name], exported[name].cut_documents
+        )
+        for name, source_split in tokenized.splits.items()
     }
-    warn_of_losses(material, arranged, layout, splits, notices)
+    warn_of_drops(tokenized, arranged, layout, splits, notices)
     if layout.combined:
         splits[COMBINED] = combined_info(list(splits.values()), fingerprints[COMBINED])
     return Manifest(
         format=layout.format,
-        fingerprint=hash_json({name: fingerprints[name] for name in material.splits}),
+        fingerprint=hash_json({name: fingerprints[name] for name in tokenized.splits}),
         dtype=next(iter(targets.values())).dtype.name,
         seq_len=seq_len,
         row_len=row_len,
-        pack=layout.packing(material.has_conversations),
-        eod=material.eod,
-        eod_text=material.eod_text,
-        bos=material.bos,
-        tokenizer=material.tokenizer,
+        pack=layout.packing(tokenized.has_conversations),
+        eod=tokenized.eod,
+        eod_text=tokenized.eod_text,
+        bos=tokenized.bos,
+        tokenizer=tokenized.tokenizer,
         splits=splits,
-        command=output.recipe.command,
-        options=output.recipe.options,
-        made_from=output.recipe.made_from,
-        tokenization=material.tokenization,
+        command=output.build_spec.command,
+        options=output.build_spec.options,
+        made_from=output.build_spec.made_from,
+        tokenization=tokenized.tokenization,
         versions=library_versions(),
         notices=notices.texts,
-        inputs=material.inputs,
+        inputs=tokenized.inputs,
         files=[
             _file_entry(name, ranges)
             for name, split in exported.items()

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from tokenmill.dataset.manifest import REJECTS, Accounts, SplitInfo
-from tokenmill.pipeline.export.arrange import Arranged
-from tokenmill.pipeline.layout import Layout
-from tokenmill.pipeline.tokenized import Material, Prepared
+from tokenmill.pipeline.export.arrange import ArrangedSplit
+from tokenmill.pipeline.layout import OutputLayout
+from tokenmill.pipeline.tokenized import TokenizedDataset, TokenizedSplit
 from tokenmill.progress import Notices
 
 _REASONS = {
@@ -36,29 +36,33 @@ _WARNINGS = {
 }
 
 
-def _accounts(by_fate: Mapping[str, int], lost: Counter[str]) -> Accounts:
-    dropped = Counter(by_fate) + lost
+def _accounts(by_reason: Mapping[str, int], lost: Counter[str]) -> Accounts:
+    dropped = Counter(by_reason) + lost
     kept = dropped.pop("kept", 0) - lost.total()
-    return Accounts(read=sum(by_fate.values()), kept=kept, dropped=dict(sorted(dropped.items())))
+    return Accounts(read=sum(by_reason.values()), kept=kept, dropped=dict(sorted(dropped.items())))
 
 
 def split_info(
-    prepared: Prepared, arranged: Arranged, layout: Layout, fingerprint: str, cut_documents: int
+    source_split: TokenizedSplit,
+    arranged: ArrangedSplit,
+    layout: OutputLayout,
+    fingerprint: str,
+    cut_documents: int,
 ) -> SplitInfo:
-    data, losses, tally = arranged.data, arranged.losses, prepared.tally
-    documents = None if data.ends is None else _accounts(tally.documents, losses.documents)
+    data, drops, counts = arranged.data, arranged.drops, source_split.counts
+    documents = None if data.ends is None else _accounts(counts.documents, drops.documents)
     stored = (data.row_count or 0) * (data.row_len or 0) if layout.spec.pads_rows else 0
     return SplitInfo(
         documents=documents.kept if documents else None,
         tokens=len(data.tokens),
         rows=data.row_count,
         padding=max(stored - len(data.tokens), 0),
-        cut_documents=cut_documents + losses.cut_documents if data.row_len and documents else None,
+        cut_documents=cut_documents + drops.cut_documents if data.row_len and documents else None,
         has_mask=data.mask is not None,
         fingerprint=fingerprint,
         document_accounts=documents,
-        token_accounts=_accounts(tally.tokens, losses.tokens),
-        counts=dict(sorted((tally.counts + Counter(truncated_conversations=losses.truncated)).items())),
+        token_accounts=_accounts(counts.tokens, drops.tokens),
+        counts=dict(sorted((counts.seen + Counter(truncated_conversations=drops.truncated)).items())),
     )
 
 
@@ -84,29 +88,35 @@ def combined_info(splits: list[SplitInfo], fingerprint: str) -> SplitInfo:
     )
 
 
-def why_empty(material: Material, arranged: Mapping[str, Arranged], layout: Layout) -> str:
-    tails = [item.losses.tokens["remainder"] for item in arranged.values()]
+def why_empty(
+    tokenized: TokenizedDataset, arranged: Mapping[str, ArrangedSplit], layout: OutputLayout
+) -> str:
+    tails = [item.drops.tokens["remainder"] for item in arranged.values()]
     if any(tails) and layout.geometry:
         return (
             f"{max(tails):,} tokens do not fill one row of {layout.geometry[0]:,}. "
             "Lower --seq-len, or pass --remainder pad."
         )
-    fates: Counter[str] = Counter()
+    reasons_counted: Counter[str] = Counter()
     for name, item in arranged.items():
-        fates += material.splits[name].tally.documents + item.losses.documents
-    reasons = [f"{fates[fate]:,} {reason}" for fate, reason in _REASONS.items() if fates[fate]]
+        reasons_counted += tokenized.splits[name].counts.documents + item.drops.documents
+    reasons = [
+        f"{reasons_counted[reason]:,} {reason}"
+        for reason, reason in _REASONS.items()
+        if reasons_counted[reason]
+    ]
     if reasons:
         return f"of the documents read, {', and '.join(reasons)}."
     return next(
-        (material.why_empty[name] for name in arranged if name in material.why_empty),
+        (tokenized.why_empty[name] for name in arranged if name in tokenized.why_empty),
         "the input holds no document.",
     )
 
 
-def warn_of_losses(
-    material: Material,
-    arranged: Mapping[str, Arranged],
-    layout: Layout,
+def warn_of_drops(
+    tokenized: TokenizedDataset,
+    arranged: Mapping[str, ArrangedSplit],
+    layout: OutputLayout,
     splits: Mapping[str, SplitInfo],
     notices: Notices,
 ) -> None:
@@ -115,11 +125,13 @@ def warn_of_losses(
         totals.update(split.counts)
         totals.update(split.document_accounts.dropped if split.document_accounts else {})
         if not split.tokens:
-            notices.add(f"The split {name!r} is empty: {why_empty(material, {name: arranged[name]}, layout)}")
+            notices.add(
+                f"The split {name!r} is empty: {why_empty(tokenized, {name: arranged[name]}, layout)}"
+            )
     for name, warning in _WARNINGS.items():
         if totals[name]:
             notices.add(warning.format(totals[name]))
-    if any(item.data.mask is not None for item in material.splits.values()) and not spec.trainer_reads_mask:
+    if any(item.data.mask is not None for item in tokenized.splits.values()) and not spec.trainer_reads_mask:
         fault = (
             "keeps the loss mask, but its trainers do not read it"
             if spec.holds_mask
@@ -129,7 +141,7 @@ def warn_of_losses(
             f"--format {layout.format} {fault}, so prompts will be trained on. forager and parquet keep it."
         )
     padded = [split for split in splits.values() if split.padding]
-    is_masked = layout.packing(material.has_conversations) == "best-fit" or any(s.has_mask for s in padded)
+    is_masked = layout.packing(tokenized.has_conversations) == "best-fit" or any(s.has_mask for s in padded)
     if padded and not (spec.trainer_reads_mask and is_masked):
         notices.add(
             f"These files do not mark their {sum(split.padding for split in padded):,} tokens of padding. "

@@ -10,13 +10,13 @@ from tokenmill.dataset.split import Split
 from tokenmill.formats.base import Format, Shard
 
 if TYPE_CHECKING:
-    from tokenmill.pipeline.temp_shards import Piece
+    from tokenmill.pipeline.temp_shards import TempShard
 
 # A range is also a part of a multipart upload, which takes at least 5 MB and at most 10,000 of them.
 RANGE_TOKENS = 1 << 23
 _MOST_RANGES = 4000
 # Below this mean size, the tokenizing stage's shards are too many to keep as they are.
-_WORTHWHILE_PIECE_TOKENS = 1 << 19
+_WORTHWHILE_SHARD_TOKENS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class ExportUnit:
     shard: Shard | None  # None: the split's index files
     start: int = 0
     stop: int = 0
-    ready: "Piece | None" = None  # holds these tokens already
+    ready: "TempShard | None" = None  # holds these tokens already
 
     @property
     def key(self) -> str:
@@ -33,13 +33,13 @@ class ExportUnit:
 
 
 def plan_shards(
-    spec: Format, data: Split, shard_tokens: int | None, pieces: Sequence["Piece"]
+    spec: Format, data: Split, shard_tokens: int | None, temp_shards: Sequence["TempShard"]
 ) -> list[Shard]:
     total, size, cut = len(data.tokens), shard_tokens or spec.shard_tokens, spec.cut(data)
     if not total:
         return []
-    if pieces and shard_tokens is None and total >= _WORTHWHILE_PIECE_TOKENS * (len(pieces) - 1):
-        points = [0, *accumulate(piece.content.length for piece in pieces[:-1]), total]
+    if temp_shards and shard_tokens is None and total >= _WORTHWHILE_SHARD_TOKENS * (len(temp_shards) - 1):
+        points = [0, *accumulate(temp_shard.content.length for temp_shard in temp_shards[:-1]), total]
     else:
         points = cut_points(data, cut, 0, total, size or total + (data.row_len or 0))
     if spec.merges_short_shard and size and len(points) > 2 and total - points[-2] < size // 2:
@@ -49,13 +49,13 @@ def plan_shards(
 
 
 def plan_units(
-    name: str, spec: Format, data: Split, shards: Sequence[Shard], pieces: Sequence["Piece"]
+    name: str, spec: Format, data: Split, shards: Sequence[Shard], temp_shards: Sequence["TempShard"]
 ) -> Iterator[ExportUnit]:
-    starts = accumulate((piece.content.length for piece in pieces), initial=0)
+    starts = accumulate((temp_shard.content.length for temp_shard in temp_shards), initial=0)
     ready = {
-        (start, start + piece.content.length): piece
-        for start, piece in zip(starts, pieces, strict=False)
-        if piece.has_mask == (data.mask is not None)
+        (start, start + temp_shard.content.length): temp_shard
+        for start, temp_shard in zip(starts, temp_shards, strict=False)
+        if temp_shard.has_mask == (data.mask is not None)
     }
     for shard in shards:
         points = [shard.start, shard.stop]

@@ -7,7 +7,7 @@ from tokenmill import storage
 from tokenmill.dataset.blocks import Block, read_blocks
 from tokenmill.dataset.fingerprint import Digest, digest
 from tokenmill.formats import FORMATS, native, sidecar
-from tokenmill.formats.base import Part, Shard, Target
+from tokenmill.formats.base import OutputSplit, Shard, ShardRange
 from tokenmill.packing.concat import count_cut_documents
 from tokenmill.pipeline.checkpoint import Shared, run_once
 from tokenmill.pipeline.export.shards import ExportUnit
@@ -16,12 +16,12 @@ from tokenmill.storage.writer import Sink, Written
 
 
 @dataclass(frozen=True)
-class Export:
+class ExportJob:
     format: str
     out: str
     folder: str  # for its records
-    pieces_folder: str
-    targets: dict[str, Target]
+    temp_folder: str
+    targets: dict[str, OutputSplit]
     shards: dict[str, list[Shard]]
 
 
@@ -33,7 +33,7 @@ class ExportRecord:
     resumed: bool = False
 
 
-def export_unit(shared: Shared[Export], unit: ExportUnit) -> ExportRecord:
+def export_unit(shared: Shared[ExportJob], unit: ExportUnit) -> ExportRecord:
     export = shared.get()
     stem = storage.join(export.folder, unit.key)
     record, resumed = run_once(stem, ExportRecord, lambda: _write(export, unit), export.out)
@@ -41,15 +41,15 @@ def export_unit(shared: Shared[Export], unit: ExportUnit) -> ExportRecord:
     return replace(record, resumed=resumed)
 
 
-def _write(export: Export, unit: ExportUnit) -> ExportRecord:
+def _write(export: ExportJob, unit: ExportUnit) -> ExportRecord:
     spec, target, sink = FORMATS[export.format], export.targets[unit.split], Sink(export.out, export.folder)
     if unit.shard is None:
         spec.write_index(target, export.shards[unit.split], sink)
         sidecar.write(spec, target, export.shards[unit.split][0], sink)
         return ExportRecord(sink.written, Digest(), 0)
-    part = Part(target, unit.shard, unit.start)
+    part = ShardRange(target, unit.shard, unit.start)
     if unit.ready is not None:
-        native.adopt(part, export.pieces_folder, unit.ready.files, sink)
+        native.adopt(part, export.temp_folder, unit.ready.files, sink)
         return ExportRecord(sink.written, unit.ready.content, 0)
 
     data, content = target.data, Digest()

@@ -17,15 +17,15 @@ from tokenmill.formats import choose_split, find_dataset, open_split
 from tokenmill.packing.separators import move_separator
 from tokenmill.pipeline.checkpoint import stage_folder
 from tokenmill.pipeline.executor import Runner
-from tokenmill.pipeline.layout import COMBINED, Layout
+from tokenmill.pipeline.layout import COMBINED, OutputLayout
 from tokenmill.pipeline.merge.checksums import check_files
 from tokenmill.pipeline.merge.scan import scan
-from tokenmill.pipeline.tokenized import Material, Prepared, Tally
+from tokenmill.pipeline.tokenized import Counts, TokenizedDataset, TokenizedSplit
 from tokenmill.progress import Notices
 
 T = TypeVar("T")
 
-_SPELLING = {"dtype": "--source-dtype", "eod": "--source-eod"}
+_OPTION_NAMES = {"dtype": "--source-dtype", "eod": "--source-eod"}
 _DECODED_FORMATS = ("arrayrecord", "parquet")
 _PROBED_DOCUMENTS = 64
 
@@ -41,7 +41,7 @@ class SourceDataset:
 
 
 @dataclass(frozen=True)
-class Sources:
+class SourceDatasets:
     datasets: list[SourceDataset]
     tokenizer: TokenizerInfo | None
     eod: int | None
@@ -107,7 +107,7 @@ def open_sources(
     tokenizer: storage.PathLike | None,
     source_dtype: Any,
     source_eod: str | int | None,
-) -> Sources:
+) -> SourceDatasets:
     infos, eod, eod_text = [], None, None
     if tokenizer is not None:
         from tokenmill import tokenizer as tokenizers
@@ -119,7 +119,7 @@ def open_sources(
         if not str(source_eod).isdecimal():
             raise UsageError(f"--source-eod {source_eod!r} is no id. Give the id, or add --tokenizer.")
         eod = int(str(source_eod))
-    hints = Hints(dtype=source_dtype, eod=eod, spelling=_SPELLING)
+    hints = Hints(dtype=source_dtype, eod=eod, option_names=_OPTION_NAMES)
     datasets = [_open(path, hints, splits) for path in paths]
     manifests = [dataset.manifest for dataset in datasets if dataset.manifest]
     infos = [manifest.tokenizer for manifest in manifests if manifest.tokenizer] + infos
@@ -142,7 +142,7 @@ def open_sources(
         eod_text = tokenizers.token_text(loaded, eod)
     knows_eod = eod is not None or bool(known) or source_eod == "none"
     bos = _agreed([_bos(manifest, eod) for manifest in manifests], "whether documents begin with a BOS")
-    return Sources(datasets, infos[0] if infos else None, eod, eod_text, knows_eod, bos)
+    return SourceDatasets(datasets, infos[0] if infos else None, eod, eod_text, knows_eod, bos)
 
 
 def _bos(manifest: Manifest, eod: int | None) -> int | None:
@@ -160,7 +160,7 @@ def _ends_otherwise(data: Split, eod: int | None) -> bool:
     return bool(ends.any()) and eod not in data.tokens.take(ends[ends > 0] - 1).tolist()
 
 
-def check_sources(sources: Sources, layout: Layout) -> None:
+def check_sources(sources: SourceDatasets, layout: OutputLayout) -> None:
     """What the target needs and the files do not say."""
     for split in sources.opened:
         if layout.needs_bounds and split.data.ends is None and sources.eod is None:
@@ -178,7 +178,7 @@ def check_sources(sources: Sources, layout: Layout) -> None:
 
 
 def _stream(
-    runner: Runner, folder: str, label: str, split: OpenedSplit, sources: Sources, notices: Notices
+    runner: Runner, folder: str, label: str, split: OpenedSplit, sources: SourceDatasets, notices: Notices
 ) -> tuple[Split, int]:
     """The split without its rows, with document bounds if they can be had; and its highest id, if scanned."""
     data, eod, highest = replace(split.data, row_len=None, seq_len=None, row_ends=None), sources.eod, 0
@@ -225,7 +225,9 @@ def _has_conversations(split: OpenedSplit) -> bool:
     return any((chunk["flags"] & CONVERSATION).any() for chunk in data.origins.chunks())
 
 
-def merge(runner: Runner, work: str, sources: Sources, layout: Layout, notices: Notices) -> Material:
+def merge(
+    runner: Runner, work: str, sources: SourceDatasets, layout: OutputLayout, notices: Notices
+) -> TokenizedDataset:
     check_files(runner, (file for split in sources.opened for file in split.files))
     folder = stage_folder(work, "scan", [sources.identity, sources.eod])
     parts: dict[str, list[Split]] = defaultdict(list)
@@ -247,9 +249,9 @@ def merge(runner: Runner, work: str, sources: Sources, layout: Layout, notices: 
     for name, streams in parts.items():
         data = join_splits(streams)
         documents = Counter(kept=0 if data.ends is None else len(data.ends))
-        splits[name] = Prepared(data, Tally(documents, Counter(kept=len(data.tokens))))
+        splits[name] = TokenizedSplit(data, Counts(documents, Counter(kept=len(data.tokens))))
     manifests = [dataset.manifest for dataset in sources.datasets if dataset.manifest]
-    return Material(
+    return TokenizedDataset(
         splits=splits,
         identity=[sources.identity, sources.eod],
         is_mapped=not any(storage.is_remote(dataset.folder) for dataset in sources.datasets)

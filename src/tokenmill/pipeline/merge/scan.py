@@ -17,7 +17,7 @@ SCAN_TOKENS = 1 << 25
 
 
 @dataclass(frozen=True)
-class Scanned:
+class ScannedSplit:
     data: Split
     lowest: int
     highest: int
@@ -63,7 +63,7 @@ def _scan_range(shared: Shared[_Scan], edges: tuple[int, int]) -> _Record:
     return run_once(stem, _Record, lambda: _read_range(scan, *edges))[0]
 
 
-def scan(runner: Runner, folder: str, label: str, data: Split, separator: Separator | None) -> Scanned:
+def scan(runner: Runner, folder: str, label: str, data: Split, separator: Separator | None) -> ScannedSplit:
     """With a `separator`, documents end at each, and what follows the last one is a document too."""
     total, width = len(data.tokens), data.tokens.dtype.itemsize
     ranges = list(pairwise([*range(0, total, SCAN_TOKENS), total]))
@@ -82,7 +82,7 @@ def scan(runner: Runner, folder: str, label: str, data: Split, separator: Separa
         ]
         parts.append(Constant(total, int(max(record.last_end for record in records) < total), END))
         data = replace(data, ends=Joined(parts, END))
-    return Scanned(
+    return ScannedSplit(
         data,
         lowest=min(record.lowest for record in records),
         highest=max(record.highest for record in records),

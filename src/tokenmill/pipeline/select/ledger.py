@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tokenmill.dataset.columns import Array
-from tokenmill.pipeline.tokenized import Tally
+from tokenmill.pipeline.tokenized import Counts
 
-FATES = ("kept", "empty", "rejected", "nothing_to_train", "duplicate")
-KEPT, EMPTY, REJECTED, NOTHING_TO_TRAIN, DUPLICATE = range(len(FATES))
+DROP_REASONS = ("kept", "empty", "rejected", "nothing_to_train", "duplicate")
+KEPT, EMPTY, REJECTED, NOTHING_TO_TRAIN, DUPLICATE = range(len(DROP_REASONS))
 
 # Summed over the kept documents into the manifest's `counts`.
 COUNTS = {
@@ -29,7 +29,7 @@ COUNTS = {
 LEDGER = np.dtype(
     [
         ("split", "<u2"),
-        ("fate", "u1"),
+        ("drop_reason", "u1"),
         ("source", "<u4"),
         ("tokens", "<i8"),
         ("hash", "<u8", 2),
@@ -39,16 +39,16 @@ LEDGER = np.dtype(
 
 
 @dataclass
-class Totals:
+class UnitCounts:
     """Of some ledger lines: a tally for each split, and the documents and tokens kept of each source."""
 
-    splits: dict[int, Tally] = field(default_factory=dict)
+    splits: dict[int, Counts] = field(default_factory=dict)
     sources: dict[int, list[int]] = field(default_factory=dict)
 
     def add_lines(self, lines: Array) -> None:
         for split in np.flatnonzero(np.bincount(lines["split"])).tolist():
-            self.splits.setdefault(split, Tally()).add(_tally(lines, lines["split"] == split))
-        kept = lines["fate"] == KEPT
+            self.splits.setdefault(split, Counts()).add(_count(lines, lines["split"] == split))
+        kept = lines["drop_reason"] == KEPT
         documents, tokens = (
             np.bincount(lines["source"][kept]),
             np.bincount(lines["source"][kept], lines["tokens"][kept]),
@@ -59,15 +59,18 @@ class Totals:
             totals[1] += int(tokens[source])
 
 
-def _tally(lines: Array, chosen: Array) -> Tally:
-    tally = Tally()
-    for number, fate in enumerate(FATES):
-        if (having := chosen & (lines["fate"] == number)).any():
-            tally.documents[fate], tally.tokens[fate] = int(having.sum()), int(lines["tokens"][having].sum())
-    kept = chosen & (lines["fate"] == KEPT)
-    tally.counts += Counter({name: int(lines[name][kept].sum()) for name in COUNTS})
+def _count(lines: Array, chosen: Array) -> Counts:
+    counts = Counts()
+    for number, reason in enumerate(DROP_REASONS):
+        if (having := chosen & (lines["drop_reason"] == number)).any():
+            counts.documents[reason], counts.tokens[reason] = (
+                int(having.sum()),
+                int(lines["tokens"][having].sum()),
+            )
+    kept = chosen & (lines["drop_reason"] == KEPT)
+    counts.seen += Counter({name: int(lines[name][kept].sum()) for name in COUNTS})
     # A document that lost every character counts as empty.
-    tally.counts += Counter(
-        lost_characters=int(lines["lost_characters"][chosen & (lines["fate"] == EMPTY)].sum())
+    counts.seen += Counter(
+        lost_characters=int(lines["lost_characters"][chosen & (lines["drop_reason"] == EMPTY)].sum())
     )
-    return tally
+    return counts

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
-from tokenmill.sources import Source
+from tokenmill.sources import InputFile
 
 
 def read_rejects(path: str) -> Iterator[tuple[int, int, str]]:
@@ -16,7 +16,7 @@ def read_rejects(path: str) -> Iterator[tuple[int, int, str]]:
     yield from map(json.loads, storage.read_bytes(path).splitlines())
 
 
-def describe_reject(source: Source, line: int, reason: str) -> str:
+def describe_reject(source: InputFile, line: int, reason: str) -> str:
     return f"{storage.redact(source.path or source.name)}, line {line}: {reason.rstrip('.')}."
 
 
@@ -27,7 +27,7 @@ class RejectList:
         self._file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def add(self, source: Source, line: int, reason: str) -> None:
+    def add(self, source: InputFile, line: int, reason: str) -> None:
         place = describe_reject(source, line, reason)
         if not self._skips:
             raise TokenmillError(
@@ -43,5 +43,5 @@ class RejectList:
 
     def write(self, path: str) -> None:
         self._file.seek(0)
-        with storage.publish(path) as scratch, open(scratch, "wb") as copy:
+        with storage.atomic_write(path) as scratch, open(scratch, "wb") as copy:
             shutil.copyfileobj(self._file, copy)

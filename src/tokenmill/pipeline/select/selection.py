@@ -16,54 +16,54 @@ from tokenmill.dataset.spool import Spool
 from tokenmill.packing.select import CHUNK_DOCUMENTS, select
 from tokenmill.pipeline.checkpoint import scratch_folder, spools_in
 from tokenmill.pipeline.select.dedup import SeenHashes
-from tokenmill.pipeline.select.ledger import DUPLICATE, EMPTY, KEPT, LEDGER, REJECTED, Totals
+from tokenmill.pipeline.select.ledger import DUPLICATE, EMPTY, KEPT, LEDGER, REJECTED, UnitCounts
 from tokenmill.pipeline.select.rejects import RejectList, read_rejects
-from tokenmill.pipeline.temp_shards import Piece, UnitRecord
-from tokenmill.pipeline.tokenize.worker import LEDGER_SUFFIX, REJECTS_SUFFIX, Job
-from tokenmill.pipeline.tokenized import Prepared, Tally
+from tokenmill.pipeline.temp_shards import TempShard, UnitRecord
+from tokenmill.pipeline.tokenize.worker import LEDGER_SUFFIX, REJECTS_SUFFIX, TokenizeJob
+from tokenmill.pipeline.tokenized import Counts, TokenizedSplit
 from tokenmill.sources import Inputs, Task
 
 
 @dataclass
-class _Growing:
+class _GrowingSplit:
     """A split while its units come in."""
 
-    room: int | None  # tokens that still fit
+    remaining_tokens: int | None  # tokens that still fit
     kept: Spool  # under --dedup: indices into all the documents of `parts`
     is_open: bool = True
     seen: int = 0  # documents of `parts`
-    pieces: list[Piece] = field(default_factory=list)
+    temp_shards: list[TempShard] = field(default_factory=list)
     parts: list[Split] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
+    counts: Counts = field(default_factory=Counts)
 
 
 class Selection:
     def __init__(
-        self, job: Job, inputs: Inputs, budget: int | Mapping[str, int] | None, rejects: RejectList
+        self, job: TokenizeJob, inputs: Inputs, budget: int | Mapping[str, int] | None, rejects: RejectList
     ) -> None:
         self._job, self._inputs, self.rejects = job, inputs, rejects
-        self._names, self._is_dealt = job.encoding.splits, bool(job.encoding.ratios)
-        self._first_ends_all = isinstance(budget, int) and self._is_dealt
+        self._names, self._splits_by_ratio = job.config.splits, bool(job.config.ratios)
+        self._first_ends_all = isinstance(budget, int) and self._splits_by_ratio
         budgets = {self._names[0]: budget} if isinstance(budget, int) else budget or {}
         scratch = scratch_folder(job.folder)
-        self._splits = [_Growing(budgets.get(name), Spool(END, scratch=scratch)) for name in self._names]
-        self._seen = SeenHashes(scratch) if job.encoding.dedup else None
+        self._splits = [_GrowingSplit(budgets.get(name), Spool(END, scratch=scratch)) for name in self._names]
+        self._seen = SeenHashes(scratch) if job.config.dedup else None
         self._lines_before: Counter[int] = Counter()
         self._keys = xxhash.xxh3_128()
         self.by_source = np.zeros((len(inputs.sources), 2), np.int64)  # documents, tokens
 
-    def _fed_by(self, input_split: str) -> list[_Growing]:
-        if self._is_dealt:
+    def _fed_by(self, input_split: str) -> list[_GrowingSplit]:
+        if self._splits_by_ratio:
             return self._splits[:1] if self._first_ends_all else self._splits
         return [self._splits[self._names.index(input_split)]]
 
     def wants(self, input_split: str) -> bool:
         return any(split.is_open for split in self._fed_by(input_split))
 
-    def room(self, input_split: str) -> int | None:
+    def remaining_tokens(self, input_split: str) -> int | None:
         """At least this many more tokens of that input are wanted. None: all of it."""
-        rooms = [split.room for split in self._fed_by(input_split) if split.is_open]
-        return None if None in rooms else sum(filter(None, rooms))
+        remaining = [split.remaining_tokens for split in self._fed_by(input_split) if split.is_open]
+        return None if None in remaining else sum(filter(None, remaining))
 
     @property
     def identity(self) -> str:
@@ -75,49 +75,51 @@ class Selection:
         first_line = self._lines_before[task.sources[0]]
         self._lines_before[task.sources[0]] += record.line_count
         totals = record.totals if self._takes_whole(record) else self._sift(record)
-        rejected = sum(tally.documents.get("rejected", 0) for tally in totals.splits.values())
+        rejected = sum(counts.documents.get("rejected", 0) for counts in totals.splits.values())
         if rejected:
             listed = read_rejects(storage.join(self._job.folder, record.key + REJECTS_SUFFIX))
             for source, line, reason in itertools.islice(listed, rejected):
                 self.rejects.add(self._inputs.sources[task.sources[source]], first_line + line, reason)
-        for number, tally in totals.splits.items():
+        for number, counts in totals.splits.items():
             split = self._splits[number]
-            split.tally.add(tally)
-            if totals is record.totals and split.room is not None:
-                split.room -= tally.tokens.get("kept", 0)
-        for source, counts in totals.sources.items():
-            self.by_source[task.sources[source]] += counts
-        for piece in record.pieces:
-            if piece.split in totals.splits and totals.splits[piece.split].documents.get("kept"):
+            split.counts.add(counts)
+            if totals is record.totals and split.remaining_tokens is not None:
+                split.remaining_tokens -= counts.tokens.get("kept", 0)
+        for source, kept in totals.sources.items():
+            self.by_source[task.sources[source]] += kept
+        for temp_shard in record.temp_shards:
+            if temp_shard.split in totals.splits and totals.splits[temp_shard.split].documents.get("kept"):
                 split, part = (
-                    self._splits[piece.split],
-                    piece.open(self._job.folder, self._job.encoding.dtype),
+                    self._splits[temp_shard.split],
+                    temp_shard.open(self._job.folder, self._job.config.dtype),
                 )
-                split.pieces.append(piece)
+                split.temp_shards.append(temp_shard)
                 split.parts.append(relocated(part, task.sources[0], first_line))
-                split.seen += piece.documents
+                split.seen += temp_shard.documents
 
     def _takes_whole(self, record: UnitRecord) -> bool:
-        def fits(split: _Growing, tally: Tally) -> bool:
-            return split.is_open and (split.room is None or tally.tokens.get("kept", 0) < split.room)
+        def fits(split: _GrowingSplit, counts: Counts) -> bool:
+            return split.is_open and (
+                split.remaining_tokens is None or counts.tokens.get("kept", 0) < split.remaining_tokens
+            )
 
         return self._seen is None and all(
-            fits(self._splits[n], tally) for n, tally in record.totals.splits.items()
+            fits(self._splits[n], counts) for n, counts in record.totals.splits.items()
         )
 
-    def _sift(self, record: UnitRecord) -> Totals:
+    def _sift(self, record: UnitRecord) -> UnitCounts:
         """Go through the unit's ledger, and total what lies before the end of each budget."""
-        count = sum(sum(tally.documents.values()) for tally in record.totals.splits.values())
+        count = sum(sum(counts.documents.values()) for counts in record.totals.splits.values())
         ledger = FileColumn(storage.join(self._job.folder, record.key + LEDGER_SUFFIX), LEDGER, count)
-        totals, before = Totals(), [split.seen for split in self._splits]
+        totals, before = UnitCounts(), [split.seen for split in self._splits]
         for lines in ledger.chunks(CHUNK_DOCUMENTS):
-            stored = np.flatnonzero(lines["fate"] == KEPT)
+            stored = np.flatnonzero(lines["drop_reason"] == KEPT)
             if self._seen is not None:
-                lines["fate"][stored[self._seen.repeats(lines["hash"][stored])]] = DUPLICATE
+                lines["drop_reason"][stored[self._seen.repeats(lines["hash"][stored])]] = DUPLICATE
             live = self._within_budget(lines)
             totals.add_lines(lines[live])
             if self._seen is not None:
-                kept = live & (lines["fate"] == KEPT)
+                kept = live & (lines["drop_reason"] == KEPT)
                 self._seen.add(lines["hash"][kept])
                 for number, split in enumerate(self._splits):
                     own = stored[lines["split"][stored] == number]
@@ -127,54 +129,54 @@ class Selection:
 
     def _within_budget(self, lines: Array) -> Array:
         sizes = [
-            np.where((lines["split"] == n) & (lines["fate"] == KEPT), lines["tokens"], 0)
+            np.where((lines["split"] == n) & (lines["drop_reason"] == KEPT), lines["tokens"], 0)
             for n in range(len(self._splits))
         ]
         stops = np.array([_budget_stop(split, own) for split, own in zip(self._splits, sizes, strict=True)])
         if self._first_ends_all:
             stops = np.minimum(stops, stops[0])
         for split, own, stop in zip(self._splits, sizes, stops, strict=True):
-            if split.room is not None:
-                split.room -= int(own[:stop].sum())
-                split.is_open = split.is_open and split.room > 0 and stop == len(lines)
+            if split.remaining_tokens is not None:
+                split.remaining_tokens -= int(own[:stop].sum())
+                split.is_open = split.is_open and split.remaining_tokens > 0 and stop == len(lines)
         if self._first_ends_all and not self._splits[0].is_open:
             for split in self._splits:
                 split.is_open = False
         limits = stops[lines["split"]]
-        if self._is_dealt:  # these belong to no split, and count for as long as any is read
-            limits[np.isin(lines["fate"], (EMPTY, REJECTED))] = stops.max()
+        if self._splits_by_ratio:  # these belong to no split, and count for as long as any is read
+            limits[np.isin(lines["drop_reason"], (EMPTY, REJECTED))] = stops.max()
         return np.asarray(np.arange(len(lines)) < limits)
 
     def why_empty(self) -> dict[str, str]:
         """For each split that got no document, the option that is to blame."""
-        reasons, any_kept = {}, any(split.tally.documents["kept"] for split in self._splits)
+        reasons, any_kept = {}, any(split.counts.documents["kept"] for split in self._splits)
         for name, split in zip(self._names, self._splits, strict=True):
-            if not split.is_open and split.room is not None:
+            if not split.is_open and split.remaining_tokens is not None:
                 reasons[name] = "its first document is larger than --max-tokens."
-            elif self._is_dealt and any_kept:
+            elif self._splits_by_ratio and any_kept:
                 reasons[name] = "--split-ratios gave it no document. Raise its share, or add input."
         return reasons
 
-    def finish(self) -> dict[str, Prepared]:
-        spools, prepared = spools_in(self._job.folder), {}
+    def finish(self) -> dict[str, TokenizedSplit]:
+        spools, source_split = spools_in(self._job.folder), {}
         self._seen = None  # its file must be closed before the work folder can be removed on NFS
         for name, split in zip(self._names, self._splits, strict=True):
             kept = split.kept.finish()
-            data, pieces = join_splits(split.parts), split.pieces
-            if split.tally.documents["duplicate"] and split.parts:
-                data, pieces = select(data, kept.chunks(CHUNK_DOCUMENTS), spools), []
+            data, temp_shards = join_splits(split.parts), split.temp_shards
+            if split.counts.documents["duplicate"] and split.parts:
+                data, temp_shards = select(data, kept.chunks(CHUNK_DOCUMENTS), spools), []
             else:
-                data = head(data, split.tally.tokens["kept"])
-            if not split.tally.counts["untrained_tokens"]:
+                data = head(data, split.counts.tokens["kept"])
+            if not split.counts.seen["untrained_tokens"]:
                 data = replace(data, mask=None)
-            prepared[name] = Prepared(data, split.tally, self._job.folder, pieces)
-        return prepared
+            source_split[name] = TokenizedSplit(data, split.counts, self._job.folder, temp_shards)
+        return source_split
 
 
-def _budget_stop(split: _Growing, sizes: Array) -> int:
+def _budget_stop(split: _GrowingSplit, sizes: Array) -> int:
     """The first line that is past the budget: the first that does not fit, or the one after it is full."""
-    if not split.is_open or split.room is None:
+    if not split.is_open or split.remaining_tokens is None:
         return len(sizes) * split.is_open
     totals = np.cumsum(sizes)
-    at = int(np.searchsorted(totals, split.room))
-    return at + int(at < len(sizes) and totals[at] == split.room)
+    at = int(np.searchsorted(totals, split.remaining_tokens))
+    return at + int(at < len(sizes) and totals[at] == split.remaining_tokens)

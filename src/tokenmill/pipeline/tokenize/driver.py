@@ -15,21 +15,23 @@ from tokenmill.pipeline.checkpoint import read_record, stage_folder, write_recor
 from tokenmill.pipeline.executor import Runner, library_versions, usable_cores
 from tokenmill.pipeline.select.rejects import RejectList
 from tokenmill.pipeline.select.selection import Selection
-from tokenmill.pipeline.tokenize.encode import Encoding
+from tokenmill.pipeline.tokenize.encode import EncodeConfig
 from tokenmill.pipeline.tokenize.feed import feed
 from tokenmill.pipeline.tokenize.plan import BuildPlan, chat_record
-from tokenmill.pipeline.tokenize.worker import Job
-from tokenmill.pipeline.tokenized import Material
+from tokenmill.pipeline.tokenize.worker import TokenizeJob
+from tokenmill.pipeline.tokenized import TokenizedDataset
 from tokenmill.progress import Notices, log
 
 _LONG_INPUT_BYTES = 32 << 20
 
 
-def tokenize(runner: Runner, work: str, plan: BuildPlan, notices: Notices) -> tuple[Material, RejectList]:
+def tokenize(
+    runner: Runner, work: str, plan: BuildPlan, notices: Notices
+) -> tuple[TokenizedDataset, RejectList]:
     passed_over: dict[str, str] = {}
-    identities = {engine: _identity(replace(plan.encoding, engine=engine)) for engine in plan.engines}
+    identities = {engine: _identity(replace(plan.config, engine=engine)) for engine in plan.engines}
     for engine in plan.engines:
-        encoding, identity = replace(plan.encoding, engine=engine), identities[engine]
+        config, identity = replace(plan.config, engine=engine), identities[engine]
         # A resumed build must not go back to an engine that was caught out.
         verdict = storage.join(work, f"voided.{identity}.json")
         mismatch = read_record(verdict, str)
@@ -37,10 +39,10 @@ def tokenize(runner: Runner, work: str, plan: BuildPlan, notices: Notices) -> tu
             if not mismatch:
                 # An earlier run may have got as far as a later engine, whose units must stay.
                 folder = stage_folder(work, "units", identity, keep=identities.values())
-                selection = _run(runner, folder, plan, encoding)
+                selection = _run(runner, folder, plan, config)
                 _warn_of_unread_inputs(plan, selection, notices)
-                return _material(
-                    plan, encoding, selection, [identity, selection.identity], work, passed_over
+                return _tokenized_dataset(
+                    plan, config, selection, [identity, selection.identity], work, passed_over
                 ), selection.rejects
         except tokenizers.EngineUnusable as error:
             passed_over[engine] = str(error)
@@ -55,40 +57,38 @@ def tokenize(runner: Runner, work: str, plan: BuildPlan, notices: Notices) -> tu
         del identities[engine]
         passed_over[engine] = mismatch
         notices.add(f"{mismatch} All that {engine} had done was voided, and the next engine took over.")
-    raise TokenmillError(
-        f"No engine can run {plan.encoding.tokenizer.name}: {'; '.join(passed_over.values())}"
-    )
+    raise TokenmillError(f"No engine can run {plan.config.tokenizer.name}: {'; '.join(passed_over.values())}")
 
 
-def _identity(encoding: Encoding) -> str:
-    settings = dataclasses.asdict(encoding) | {"tokenizer": encoding.tokenizer.content_hash}
+def _identity(config: EncodeConfig) -> str:
+    settings = dataclasses.asdict(config) | {"tokenizer": config.tokenizer.content_hash}
     return hash_json([settings, library_versions()])
 
 
-def _run(runner: Runner, folder: str, plan: BuildPlan, encoding: Encoding) -> Selection:
+def _run(runner: Runner, folder: str, plan: BuildPlan, config: EncodeConfig) -> Selection:
     threads = runner.slots if runner.in_process else None
     if plan.inputs.feeds:  # they can be read only once, so learn first whether this engine will do
-        encoding.encoder(threads or usable_cores())
+        config.encoder(threads or usable_cores())
     if not runner.in_process:
         copy = storage.join(folder, "tokenizer.json")
-        storage.write_bytes(copy, storage.read_bytes(encoding.tokenizer.path))
-        encoding = replace(encoding, tokenizer=replace(encoding.tokenizer, path=copy))
+        storage.write_bytes(copy, storage.read_bytes(config.tokenizer.path))
+        config = replace(config, tokenizer=replace(config.tokenizer, path=copy))
     rejects = RejectList(plan.options.on_error, plan.options.max_rejects)
-    job = Job(encoding, folder, threads, rejects.limit, plan.rewrites_tokens)
+    job = TokenizeJob(config, folder, threads, rejects.limit, plan.rewrites_tokens)
     selection = Selection(job, plan.inputs, plan.options.max_tokens, rejects)
     sizes = [source.size for source in plan.inputs.sources]
-    most_tokens = plan.options.total_budget(encoding.splits)
+    most_tokens = plan.options.total_budget(config.splits)
     progress.current.get().begin(
         "Tokenizing", None if None in sizes else sum(filter(None, sizes)), most_tokens
     )
     unit_bytes = sources.default_unit_bytes(plan.inputs, most_tokens)
-    tasks = sources.cut(plan.inputs, encoding.read, unit_bytes, selection.wants)
-    only_samples = encoding.engine != "reference" and encoding.check == "sample"
+    tasks = sources.cut(plan.inputs, config.read, unit_bytes, selection.wants)
+    only_samples = config.engine != "reference" and config.check == "sample"
     is_long = sum(filter(None, sizes)) > _LONG_INPUT_BYTES
     with contextlib.ExitStack() as stack:
         if threads and only_samples and is_long:
             stack.enter_context(
-                tokenizers.checking_aside(encoding.tokenizer, encoding.special_tokens, threads)
+                tokenizers.reference_in_child(config.tokenizer, config.special_tokens, threads)
             )
         if resumed := feed(runner, job, tasks, selection):
             log.info("Reused %s tokenized unit%s of the earlier run.", f"{resumed:,}", "s" * (resumed > 1))
@@ -108,35 +108,35 @@ def _warn_of_unread_inputs(plan: BuildPlan, selection: Selection, notices: Notic
             )
 
 
-def _material(
+def _tokenized_dataset(
     plan: BuildPlan,
-    encoding: Encoding,
+    config: EncodeConfig,
     selection: Selection,
     identity: Any,
     work: str,
     passed_over: dict[str, str],
-) -> Material:
-    tokenizer, splits = encoding.tokenizer, selection.finish()
-    counts = sum((split.tally.counts for split in splits.values()), Counter[str]())
-    tokenization = tokenizers.provenance(tokenizer, encoding.engine) | {
-        "check": encoding.check,
+) -> TokenizedDataset:
+    tokenizer, splits = config.tokenizer, selection.finish()
+    counts = sum((split.counts.seen for split in splits.values()), Counter[str]())
+    tokenization = tokenizers.provenance(tokenizer, config.engine) | {
+        "check": config.check,
         "checked_documents": counts["checked_documents"],
         "reference_documents": counts["reference_documents"],
         "passed_over": passed_over,
     }
     if counts["conversations"]:
         tokenization["chat"] = chat_record(plan)
-    by_source = zip(plan.recipe(plan.layout).inputs, selection.by_source.tolist(), strict=True)
-    return Material(
+    by_source = zip(plan.build_spec(plan.layout).inputs, selection.by_source.tolist(), strict=True)
+    return TokenizedDataset(
         splits=splits,
         identity=[identity, plan.options.max_tokens],
         is_mapped=not storage.is_remote(work),
         has_conversations=counts["conversations"] > 0,
         vocab_size=tokenizer.vocab_size,
         tokenizer=tokenizers.info(tokenizer),
-        eod=encoding.eod,
-        eod_text=None if encoding.eod is None else tokenizers.token_text(tokenizer, encoding.eod),
-        bos=encoding.bos,
+        eod=config.eod,
+        eod_text=None if config.eod is None else tokenizers.token_text(tokenizer, config.eod),
+        bos=config.bos,
         tokenization=tokenization,
         inputs=[replace(item, documents=documents, tokens=tokens) for item, (documents, tokens) in by_source],
         why_empty=selection.why_empty(),

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Encoding:
+class EncodeConfig:
     """All that decides what a unit of input becomes."""
 
     tokenizer: Tokenizer
@@ -50,7 +50,7 @@ class Encoding:
 
 
 @dataclass(frozen=True)
-class Documents:
+class EncodedDocuments:
     """Whole documents, end to end."""
 
     tokens: Array
@@ -58,43 +58,45 @@ class Documents:
     lengths: Ints
     origins: Array
 
-    def only(self, chosen: Array) -> "Documents":
+    def only(self, chosen: Array) -> "EncodedDocuments":
         if chosen.all():
             return self
         starts, lengths = (np.cumsum(self.lengths) - self.lengths)[chosen], self.lengths[chosen]
         mask = None if self.mask is None else gather_pieces(self.mask, starts, lengths)
-        return Documents(gather_pieces(self.tokens, starts, lengths), mask, lengths, self.origins[chosen])
+        return EncodedDocuments(
+            gather_pieces(self.tokens, starts, lengths), mask, lengths, self.origins[chosen]
+        )
 
 
 @dataclass(frozen=True)
 class EncodedBatch:
-    kept: Documents
+    kept: EncodedDocuments
     lines: Array  # a LEDGER line for each document and each reject, in input order
     rejects: list[Reject]
 
 
-def encode_batch(batch: Batch, split: str, encoding: Encoding, threads: int) -> EncodedBatch:
+def encode_batch(batch: Batch, split: str, config: EncodeConfig, threads: int) -> EncodedBatch:
     lines = np.zeros(len(batch.line), LEDGER)
-    lines["source"], lines["fate"] = batch.source, EMPTY
+    lines["source"], lines["drop_reason"] = batch.source, EMPTY
     # A record without content cannot be dealt out, and is counted in the first split.
-    lines["split"] = home = 0 if encoding.ratios else encoding.splits.index(split)
+    lines["split"] = split_index = 0 if config.ratios else config.splits.index(split)
     lines["repaired_surrogates"][batch.repaired] = 1
     encode = _encode_texts if batch.records is None else _encode_conversations
-    at, texts, tokens, mask, refused = encode(batch, lines, encoding, threads)
+    at, texts, tokens, mask, refused = encode(batch, lines, config, threads)
     lines["text_bytes"][at] = np.diff(offsets_of(texts))
-    if encoding.dedup or encoding.ratios:
-        lines["hash"][at] = hashes = _hash_texts(texts, encoding.split_seed)
-    if encoding.ratios:
+    if config.dedup or config.ratios:
+        lines["hash"][at] = hashes = _hash_texts(texts, config.split_seed)
+    if config.ratios:
         lines["split"][at] = np.searchsorted(
-            np.cumsum(encoding.ratios)[:-1], hashes[:, 0] / 2.0**64, side="right"
+            np.cumsum(config.ratios)[:-1], hashes[:, 0] / 2.0**64, side="right"
         )
     origins = np.zeros(len(at), ORIGIN)
     origins["source"], origins["line"] = batch.source[at], batch.line[at]
     origins["flags"] = lines["conversations"][at] * CONVERSATION
-    kept = Documents(tokens, mask, lines["tokens"][at], origins).only(lines["fate"][at] == KEPT)
+    kept = EncodedDocuments(tokens, mask, lines["tokens"][at], origins).only(lines["drop_reason"][at] == KEPT)
     if batch.rejects:
         unread = np.zeros(len(batch.rejects), LEDGER)
-        unread["split"], unread["fate"] = home, REJECTED
+        unread["split"], unread["drop_reason"] = split_index, REJECTED
         lines = np.insert(lines, [reject.after for reject in batch.rejects], unread)
     return EncodedBatch(kept, lines, sorted([*batch.rejects, *refused], key=lambda reject: reject.after))
 
@@ -103,40 +105,36 @@ def encode_batch(batch: Batch, split: str, encoding: Encoding, threads: int) -> 
 _Encoded = tuple[Ints, Any, Array, Array | None, list[Reject]]
 
 
-def _encode_texts(batch: Batch, lines: Array, encoding: Encoding, threads: int) -> _Encoded:
+def _encode_texts(batch: Batch, lines: Array, config: EncodeConfig, threads: int) -> _Encoded:
     assert batch.texts is not None
     offsets = offsets_of(batch.texts)
     at = np.flatnonzero(np.diff(offsets))
     texts = text_array(batch.texts.buffers()[2], np.append(offsets[at], offsets[-1]))
-    encoded = encoding.encoder(threads).encode(texts)
+    encoded = config.encoder(threads).encode(texts)
     lengths = np.diff(encoded.offsets)
-    lines["fate"][at[lengths > 0]] = KEPT
-    lines["tokens"][at] = lengths + (encoding.eod is not None) + (encoding.bos is not None)
+    lines["drop_reason"][at[lengths > 0]] = KEPT
+    lines["tokens"][at] = lengths + (config.eod is not None) + (config.bos is not None)
     lines["checked_documents"][at[encoded.checked]] = 1
     lines["reference_documents"][at[encoded.routed]] = 1
-    control = tokenizers.find_control(encoding.tokenizer, encoded.ids)
+    control = tokenizers.find_control(config.tokenizer, encoded.ids)
     holders = np.searchsorted(encoded.offsets, control, side="right") - 1
-    unknown = _count_unspellable(lines, at, texts, encoded.ids, encoded.offsets, encoding)
-    is_control = facts(encoding.tokenizer).unknown_id in encoding.tokenizer.control.values()
+    unknown = _count_unspellable(lines, at, texts, encoded.ids, encoded.offsets, config)
+    is_control = facts(config.tokenizer).unknown_id in config.tokenizer.control.values()
     lines["control_tokens"][at] = np.bincount(holders, minlength=len(at)) - unknown * is_control
     lines["separators_inside"][at] = np.bincount(
-        holders[encoded.ids[control] == encoding.eod], minlength=len(at)
+        holders[encoded.ids[control] == config.eod], minlength=len(at)
     )
-    tokens = _wrap(
-        encoded.ids.astype(encoding.dtype, copy=False), encoded.offsets, encoding.bos, encoding.eod
-    )
+    tokens = _wrap(encoded.ids.astype(config.dtype, copy=False), encoded.offsets, config.bos, config.eod)
     return at, texts, tokens, None, []
 
 
 def _count_unspellable(
-    lines: Array, at: Ints, texts: Any, ids: Array, offsets: Ints, encoding: Encoding
+    lines: Array, at: Ints, texts: Any, ids: Array, offsets: Ints, config: EncodeConfig
 ) -> Ints:
     """Note what the vocabulary cannot spell. Returns each document's unknown tokens."""
-    unknown = tokenizers.count_unknown_tokens(
-        encoding.tokenizer, texts, ids, offsets, encoding.special_tokens
-    )
+    unknown = tokenizers.count_unknown_tokens(config.tokenizer, texts, ids, offsets, config.special_tokens)
     lines["unknown_tokens"][at] = unknown
-    lines["lost_characters"][at] = tokenizers.count_lost_characters(encoding.tokenizer, texts)
+    lines["lost_characters"][at] = tokenizers.count_lost_characters(config.tokenizer, texts)
     return unknown
 
 
@@ -154,20 +152,20 @@ def _wrap(ids: Array, offsets: Ints, before: int | None, after: int | None) -> A
     return np.frombuffer(joined.buffers()[2], ids.dtype, count)
 
 
-def _encode_conversations(batch: Batch, lines: Array, encoding: Encoding, threads: int) -> _Encoded:
+def _encode_conversations(batch: Batch, lines: Array, config: EncodeConfig, threads: int) -> _Encoded:
     from tokenmill import chat
 
     assert batch.records is not None
-    options = encoding.chat or chat.resolve_chat(encoding.tokenizer, None, encoding.train_on)
-    encoder = encoding.encoder(threads, "parse")
+    options = config.chat or chat.resolve_chat(config.tokenizer, None, config.train_on)
+    encoder = config.encoder(threads, "parse")
     chats = chat.encode_records(
         batch.records,
-        encoding.tokenizer,
+        config.tokenizer,
         encoder,
         options,
-        eod=encoding.eod,
-        bos=encoding.bos,
-        special_tokens=encoding.special_tokens,
+        eod=config.eod,
+        bos=config.bos,
+        special_tokens=config.special_tokens,
     )
     at, lengths = chats.kept, np.diff(chats.offsets)
     trained = np.zeros(len(at), np.int64)
@@ -175,19 +173,19 @@ def _encode_conversations(batch: Batch, lines: Array, encoding: Encoding, thread
         np.add.reduceat(chats.mask, chats.offsets[:-1][lengths > 0], dtype=np.int64) if len(chats.mask) else 0
     )
     has_text = np.diff(offsets_of(chats.texts)) > 0
-    lines["fate"][at] = np.where(has_text, np.where(trained > 0, KEPT, NOTHING_TO_TRAIN), EMPTY)
-    lines["fate"][[index for index, _ in chats.rejects]] = REJECTED
+    lines["drop_reason"][at] = np.where(has_text, np.where(trained > 0, KEPT, NOTHING_TO_TRAIN), EMPTY)
+    lines["drop_reason"][[index for index, _ in chats.rejects]] = REJECTED
     lines["tokens"][at], lines["untrained_tokens"][at] = lengths, lengths - trained
     lines["conversations"][at], lines["reasoning_dropped"][at] = (
         chats.is_conversation,
         chats.reasoning_dropped,
     )
-    _count_unspellable(lines, at, chats.texts, chats.ids, chats.offsets, encoding)
+    _count_unspellable(lines, at, chats.texts, chats.ids, chats.offsets, config)
     lines["messages_dropped"][at] = chats.messages_dropped
     lines["checked_documents"][at[chats.checked]] = 1
     lines["reference_documents"][at[chats.routed]] = 1
     refused = [Reject(int(batch.source[i]), int(batch.line[i]), reason, i) for i, reason in chats.rejects]
-    return at, chats.texts, chats.ids.astype(encoding.dtype, copy=False), chats.mask, refused
+    return at, chats.texts, chats.ids.astype(config.dtype, copy=False), chats.mask, refused
 
 
 def _hash_texts(texts: Any, seed: int) -> Array:

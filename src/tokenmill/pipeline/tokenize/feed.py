@@ -15,14 +15,14 @@ from tokenmill import progress, storage
 from tokenmill.pipeline.executor import LOOKAHEAD, Runner, usable_cores
 from tokenmill.pipeline.select.selection import Selection
 from tokenmill.pipeline.temp_shards import UnitRecord
-from tokenmill.pipeline.tokenize.worker import Job, run_task, task_records
+from tokenmill.pipeline.tokenize.worker import TokenizeJob, run_task, task_records
 from tokenmill.sources import Task
 
 
 class _Stop:
     """Tells the tasks of one split to give up: by an event in this process, by a file in others."""
 
-    def __init__(self, job: Job, runner: Runner) -> None:
+    def __init__(self, job: TokenizeJob, runner: Runner) -> None:
         self.event = threading.Event()
         self.path = None if runner.in_process else storage.join(job.folder, f"stop.{uuid.uuid4().hex}")
 
@@ -34,7 +34,7 @@ class _Stop:
 
 
 @dataclass(frozen=True)
-class _Flight:
+class _PendingTask:
     task: Task
     future: futures.Future[Any]
     results: queue.SimpleQueue[UnitRecord | Exception | None]  # None ends them
@@ -48,11 +48,11 @@ class _Flight:
 
 
 class _Feeder:
-    def __init__(self, runner: Runner, job: Job, selection: Selection) -> None:
+    def __init__(self, runner: Runner, job: TokenizeJob, selection: Selection) -> None:
         self._runner, self._job, self._selection = runner, job, selection
         self._progress = progress.current.get()
         self._stops: dict[str, _Stop] = {}
-        self._flights: deque[_Flight] = deque()
+        self._pending: deque[_PendingTask] = deque()
         self._bytes = self._tokens = 0  # taken so far, for the rate of one to the other
         self.running: deque[futures.Future[Any]] = deque()
         self.resumed = 0
@@ -65,7 +65,7 @@ class _Feeder:
                 self._progress.advance(result.size, result.tokens, resumed=result.resumed)
             results.put(result)
 
-        def land(future: futures.Future[Any]) -> None:
+        def on_done(future: futures.Future[Any]) -> None:
             for result in [] if future.cancelled() or future.exception() else future.result():
                 emit(result)
             results.put(None)
@@ -75,35 +75,37 @@ class _Feeder:
             self._stops[task.split] = _Stop(job, runner)
         stop = self._stops[task.split]
         # Duplicates and other splits' documents take no room, so then only the driver knows when to stop.
-        most_tokens = None if job.encoding.dedup or job.encoding.ratios else self._selection.room(task.split)
+        most_tokens = (
+            None if job.config.dedup or job.config.ratios else self._selection.remaining_tokens(task.split)
+        )
         if stop.path is None:
             future = runner.executor.submit(run_task, job, task, most_tokens, stop.event.is_set, emit)
         else:
             future = runner.executor.submit(
                 run_task, job, task, most_tokens, functools.partial(storage.exists, stop.path)
             )
-        future.add_done_callback(land)
-        self._flights.append(_Flight(task, future, results))
+        future.add_done_callback(on_done)
+        self._pending.append(_PendingTask(task, future, results))
         while self.running and self.running[0].done():
             self.running.popleft()
         self.running.append(future)
 
     def _has_place_for(self, task: Task) -> bool:
-        if len(self._flights) >= self._runner.slots * LOOKAHEAD:
+        if len(self._pending) >= self._runner.slots * LOOKAHEAD:
             return False
-        room = self._selection.room(task.split)
-        if room is None:
+        remaining_tokens = self._selection.remaining_tokens(task.split)
+        if remaining_tokens is None:
             return True
         # Under a budget, fetch only what is likely to be used. Text has fewer tokens than bytes.
         rate = self._tokens / self._bytes if self._bytes else 0.5
-        ahead = [flight.task.size for flight in self._flights if flight.task.split == task.split]
-        return not ahead or sum(ahead) * rate < room
+        ahead = [pending.task.size for pending in self._pending if pending.task.split == task.split]
+        return not ahead or sum(ahead) * rate < remaining_tokens
 
     def _take_first(self) -> None:
-        flight = self._flights.popleft()
-        split = flight.task.split
-        for record in flight.records() if self._selection.wants(split) else ():
-            self._take(flight.task, record)
+        pending = self._pending.popleft()
+        split = pending.task.split
+        for record in pending.records() if self._selection.wants(split) else ():
+            self._take(pending.task, record)
             if not self._selection.wants(split):
                 self._stops[split].set()
                 break
@@ -148,7 +150,7 @@ class _Feeder:
         self._drain()
 
     def _drain(self) -> None:
-        while self._flights:
+        while self._pending:
             self._take_first()
 
     def stop(self) -> None:
@@ -156,7 +158,7 @@ class _Feeder:
             stop.event.set() if all(future.done() for future in self.running) else stop.set()
 
 
-def feed(runner: Runner, job: Job, tasks: Iterable[Task], selection: Selection) -> int:
+def feed(runner: Runner, job: TokenizeJob, tasks: Iterable[Task], selection: Selection) -> int:
     """Tokenize until the input or the budget ends. Returns how many units an earlier run had finished."""
     feeder = _Feeder(runner, job, selection)
     with runner.settling(feeder.running):

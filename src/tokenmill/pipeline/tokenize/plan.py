@@ -10,10 +10,10 @@ from tokenmill import tokenizer as tokenizers
 from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.dataset.manifest import InputInfo
 from tokenmill.errors import UsageError
-from tokenmill.pipeline.build_spec import Recipe
-from tokenmill.pipeline.layout import Layout, check_split_names, choose_dtype, non_defaults
+from tokenmill.pipeline.build_spec import BuildSpec
+from tokenmill.pipeline.layout import OutputLayout, check_split_names, choose_dtype, non_defaults
 from tokenmill.pipeline.options import BuildOptions
-from tokenmill.pipeline.tokenize.encode import Encoding
+from tokenmill.pipeline.tokenize.encode import EncodeConfig
 from tokenmill.progress import Notices
 from tokenmill.tokenizer import Tokenizer
 
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 class BuildPlan:
     inputs: sources.Inputs
     options: BuildOptions
-    layout: Layout
-    encoding: Encoding  # with the first engine to try
+    layout: OutputLayout
+    config: EncodeConfig  # with the first engine to try
     engines: list[str]
 
     @property
@@ -35,10 +35,10 @@ class BuildPlan:
         layout = self.layout
         return layout.format != "native" or layout.shuffle or bool(layout.shard_tokens) or self.options.dedup
 
-    def recipe(self, layout: Layout) -> Recipe:
-        tokenizer, chat = self.encoding.tokenizer, self.encoding.chat
+    def build_spec(self, layout: OutputLayout) -> BuildSpec:
+        tokenizer, chat = self.config.tokenizer, self.config.chat
         options = {"tokenizer": tokenizer.name, **self.options.publishable(), **non_defaults(layout)}
-        made_from = {"tokenizer": tokenizer.content_hash, "separator": str(self.encoding.eod)}
+        made_from = {"tokenizer": tokenizer.content_hash, "separator": str(self.config.eod)}
         if chat is not None:
             made_from["chat template"] = hash_json(dataclasses.asdict(chat))
         listed = [
@@ -47,11 +47,15 @@ class BuildPlan:
             )
             for item in self.inputs.sources
         ]
-        return Recipe("build", options, made_from, listed)
+        return BuildSpec("build", options, made_from, listed)
 
 
 def plan_build(
-    inputs: sources.Inputs, tokenizer: Tokenizer, options: BuildOptions, layout: Layout, notices: Notices
+    inputs: sources.Inputs,
+    tokenizer: Tokenizer,
+    options: BuildOptions,
+    layout: OutputLayout,
+    notices: Notices,
 ) -> BuildPlan:
     splits = options.split_names(inputs.splits)
     check_split_names(layout, splits)
@@ -75,14 +79,16 @@ def plan_build(
             "for tools. Those in the cache are used."
         )
     engines = tokenizers.engine_names(tokenizer, options.engine)  # type: ignore[arg-type,unused-ignore]
-    encoding = Encoding(
+    config = EncodeConfig(
         tokenizer=tokenizer,
         engine=engines[0],
         check=options.check,
         special_tokens=options.special_tokens,
         eod=eod,
         bos=tokenizer.bos if options.bos else None,
-        dtype=(dtype if layout.format == "native" else choose_dtype(Layout(), tokenizer.vocab_size)).name,
+        dtype=(
+            dtype if layout.format == "native" else choose_dtype(OutputLayout(), tokenizer.vocab_size)
+        ).name,
         read=options.read,
         chat=_chat(tokenizer, options) if any(is_chat) or options.chat_template else None,
         train_on=options.train_on,
@@ -92,7 +98,7 @@ def plan_build(
         dedup=options.dedup,
         keeps_ledger=options.dedup or options.max_tokens is not None,
     )
-    return BuildPlan(inputs, options, layout, encoding, engines)
+    return BuildPlan(inputs, options, layout, config, engines)
 
 
 def _chat(tokenizer: Tokenizer, options: BuildOptions) -> "ChatOptions":
@@ -103,7 +109,7 @@ def _chat(tokenizer: Tokenizer, options: BuildOptions) -> "ChatOptions":
 
 def chat_record(plan: BuildPlan) -> dict[str, Any]:
     """For the manifest: how the conversations were rendered."""
-    chat = plan.encoding.chat or _chat(plan.encoding.tokenizer, plan.options)
+    chat = plan.config.chat or _chat(plan.config.tokenizer, plan.options)
     name = os.path.basename(chat.template_name)
     return {
         "template": name,

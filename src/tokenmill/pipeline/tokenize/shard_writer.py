@@ -10,12 +10,12 @@ from tokenmill.dataset.fingerprint import Digest, digest
 from tokenmill.dataset.split import DOCS, END, MASK, MASKS, ORIGIN, TOKENS
 from tokenmill.dataset.spool import Spool
 from tokenmill.pipeline.checkpoint import scratch_folder
-from tokenmill.pipeline.temp_shards import Piece
-from tokenmill.pipeline.tokenize.encode import Documents
+from tokenmill.pipeline.temp_shards import TempShard
+from tokenmill.pipeline.tokenize.encode import EncodedDocuments
 from tokenmill.storage.writer import Sink, Writer
 
 
-class PieceWriter:
+class ShardWriter:
     """Its files are published when `stack` closes, and dropped if that is by an error."""
 
     def __init__(
@@ -31,7 +31,7 @@ class PieceWriter:
     def _open(self, suffix: str) -> Writer:
         return self._stack.enter_context(self._sink.file(self._stem + suffix))
 
-    def write(self, documents: Documents) -> None:
+    def write(self, documents: EncodedDocuments) -> None:
         ends, mask = np.cumsum(documents.lengths), documents.mask
         if self._mask is None and mask is not None and not mask.all():
             self._mask = self._open(MASKS)
@@ -49,6 +49,6 @@ class PieceWriter:
         for origins in self._origins.finish().chunks():
             self._docs.write(origins)
 
-    def piece(self) -> Piece:
+    def temp_shard(self) -> TempShard:
         """Once the files are published."""
-        return Piece(self._stem, self._split, self._documents, self._content, self._sink.written)
+        return TempShard(self._stem, self._split, self._documents, self._content, self._sink.written)

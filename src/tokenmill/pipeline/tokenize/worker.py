@@ -16,10 +16,10 @@ import numpy as np
 from tokenmill import sources, storage
 from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.checkpoint import run_once
-from tokenmill.pipeline.select.ledger import KEPT, Totals
+from tokenmill.pipeline.select.ledger import KEPT, UnitCounts
 from tokenmill.pipeline.temp_shards import UnitRecord
-from tokenmill.pipeline.tokenize.encode import Encoding, encode_batch
-from tokenmill.pipeline.tokenize.shard_writer import PieceWriter
+from tokenmill.pipeline.tokenize.encode import EncodeConfig, encode_batch
+from tokenmill.pipeline.tokenize.shard_writer import ShardWriter
 from tokenmill.sources.batch import MANY_REJECTS
 from tokenmill.storage.writer import Sink
 
@@ -27,8 +27,8 @@ LEDGER_SUFFIX, REJECTS_SUFFIX = ".ledger", ".rejects"
 
 
 @dataclass(frozen=True)
-class Job:
-    encoding: Encoding
+class TokenizeJob:
+    config: EncodeConfig
     folder: str
     threads: int | None  # None: what the worker was given
     most_rejects: int  # past this the run fails or has ended, so a stream need not be read on
@@ -47,17 +47,17 @@ def _own_threads() -> int:
 
 
 def _tokenize(
-    job: Job, split: str, unit: sources.Unit, threads: int, stopped: Callable[[], bool]
+    job: TokenizeJob, split: str, unit: sources.Unit, threads: int, stopped: Callable[[], bool]
 ) -> UnitRecord:
     """Bad lines are listed whatever `--on-error` says, so that finished units hold under either policy."""
-    encoding, sink = job.encoding, Sink(job.folder)
-    writers: dict[int, PieceWriter] = {}
-    totals, line_count, rejects, fault = Totals(), 0, 0, None
+    config, sink = job.config, Sink(job.folder)
+    writers: dict[int, ShardWriter] = {}
+    totals, line_count, rejects, fault = UnitCounts(), 0, 0, None
 
     def batches() -> Iterator[sources.Batch]:
         nonlocal fault
         try:
-            yield from sources.read(unit, encoding.read)
+            yield from sources.read(unit, config.read)
         except TokenmillError as error:
             fault = error
 
@@ -66,13 +66,15 @@ def _tokenize(
         for batch in batches():
             if stopped():
                 raise _Abandoned
-            encoded = encode_batch(batch, split, encoding, threads)
-            homes = encoded.lines["split"][encoded.lines["fate"] == KEPT]
-            for home in np.flatnonzero(np.bincount(homes)).tolist():
-                if home not in writers:
-                    writers[home] = PieceWriter(job.folder, f"{unit.key}.{home}", home, stack, job.read_back)
-                writers[home].write(encoded.kept.only(homes == home))
-            if encoding.keeps_ledger:
+            encoded = encode_batch(batch, split, config, threads)
+            split_indices = encoded.lines["split"][encoded.lines["drop_reason"] == KEPT]
+            for split_index in np.flatnonzero(np.bincount(split_indices)).tolist():
+                if split_index not in writers:
+                    writers[split_index] = ShardWriter(
+                        job.folder, f"{unit.key}.{split_index}", split_index, stack, job.read_back
+                    )
+                writers[split_index].write(encoded.kept.only(split_indices == split_index))
+            if config.keeps_ledger:
                 side_file(LEDGER_SUFFIX).write(encoded.lines)
             for reject in encoded.rejects:
                 side_file(REJECTS_SUFFIX).write(
@@ -87,12 +89,14 @@ def _tokenize(
                 break
         for writer in writers.values():
             writer.end()
-    pieces = [writer.piece() for writer in writers.values()]
-    return UnitRecord(unit.key, unit.size, line_count, pieces, totals, rejects, sink.written, fault=fault)
+    temp_shards = [writer.temp_shard() for writer in writers.values()]
+    return UnitRecord(
+        unit.key, unit.size, line_count, temp_shards, totals, rejects, sink.written, fault=fault
+    )
 
 
 def _run_unit(
-    job: Job, split: str, unit: sources.Unit, threads: int, stopped: Callable[[], bool]
+    job: TokenizeJob, split: str, unit: sources.Unit, threads: int, stopped: Callable[[], bool]
 ) -> UnitRecord:
     stem = storage.join(job.folder, unit.key)
     record, resumed = run_once(stem, UnitRecord, lambda: _tokenize(job, split, unit, threads, stopped))
@@ -107,15 +111,15 @@ def _stream_pool(threads: int, pid: int) -> tuple[futures.Executor, threading.Se
 
 
 def _stream_records(
-    job: Job, task: sources.Task, threads: int, stopped: Callable[[], bool]
+    job: TokenizeJob, task: sources.Task, threads: int, stopped: Callable[[], bool]
 ) -> Iterator[UnitRecord]:
     """This thread decompresses, and others tokenize."""
-    pool, room = _stream_pool(threads, os.getpid())
+    pool, free_slots = _stream_pool(threads, os.getpid())
     pending: deque[futures.Future[UnitRecord]] = deque()
-    units, fault = sources.units(task, job.encoding.read), None
+    units, fault = sources.units(task, job.config.read), None
     try:
         while not stopped():
-            with room:  # wait until a run may be held
+            with free_slots:  # wait until a run may be held
                 pass
             try:
                 unit = next(units)
@@ -124,9 +128,9 @@ def _stream_records(
             except Exception as error:  # reported after the units before it, which may fill the budget
                 fault = error
                 break
-            room.acquire()
+            free_slots.acquire()
             pending.append(pool.submit(_run_unit, job, task.split, unit, threads, stopped))
-            pending[-1].add_done_callback(lambda _: room.release())
+            pending[-1].add_done_callback(lambda _: free_slots.release())
             del unit
             while pending and pending[0].done():
                 yield pending.popleft().result()
@@ -140,18 +144,18 @@ def _stream_records(
 
 
 def task_records(
-    job: Job, task: sources.Task, stopped: Callable[[], bool]
+    job: TokenizeJob, task: sources.Task, stopped: Callable[[], bool]
 ) -> Generator[UnitRecord, None, None]:
     threads = job.threads or _own_threads()
     if task.is_stream:
         yield from _stream_records(job, task, threads, stopped)
     elif not stopped():
-        for unit in sources.units(task, job.encoding.read):
+        for unit in sources.units(task, job.config.read):
             yield _run_unit(job, task.split, unit, threads, stopped)
 
 
 def run_task(
-    job: Job,
+    job: TokenizeJob,
     task: sources.Task,
     most_tokens: int | None,
     stopped: Callable[[], bool],

@@ -15,7 +15,7 @@ from tokenmill.sources import fields
 from tokenmill.sources.batch import Batch, Collector, from_column, leaf
 from tokenmill.sources.compression import BlockFile
 from tokenmill.sources.streams import opened
-from tokenmill.sources.types import Layout, ReadOptions, Source
+from tokenmill.sources.types import FileLayout, InputFile, ReadOptions
 
 ARROW_FILE_MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -24,7 +24,7 @@ _BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 @contextlib.contextmanager
-def arrow_faults(source: Source, kind: str) -> Iterator[None]:
+def arrow_faults(source: InputFile, kind: str) -> Iterator[None]:
     try:
         yield
     except MemoryError:
@@ -51,7 +51,9 @@ def _example(kind: pa.DataType) -> Any:
     return None if pa.types.is_null(kind) else 0
 
 
-def choose_columns(schema: pa.Schema, layout: Layout, source: Source, options: ReadOptions) -> Layout:
+def choose_columns(
+    schema: pa.Schema, layout: FileLayout, source: InputFile, options: ReadOptions
+) -> FileLayout:
     layout = fields.choose([_example(pa.struct(list(schema)))], layout, source, options)
     kind = pa.struct(list(schema))
     for key in layout.field:
@@ -66,7 +68,7 @@ def choose_columns(schema: pa.Schema, layout: Layout, source: Source, options: R
     return layout
 
 
-def is_needed(column: str, layout: Layout) -> bool:
+def is_needed(column: str, layout: FileLayout) -> bool:
     return fields.fold(column) in fields.CHAT_KEYS if layout.is_chat else column == layout.field[0]
 
 
@@ -90,7 +92,7 @@ def _as_written(value: Any, kind: pa.DataType) -> Any:
     return value
 
 
-def from_rows(rows: pa.RecordBatch, first_row: int, layout: Layout, options: ReadOptions) -> Batch:
+def from_rows(rows: pa.RecordBatch, first_row: int, layout: FileLayout, options: ReadOptions) -> Batch:
     if not layout.is_chat:
         column = leaf(rows.column(layout.field[0]), layout.field[1:])
         return from_column(column, first_row + np.arange(len(rows)), options)
@@ -105,7 +107,7 @@ def from_rows(rows: pa.RecordBatch, first_row: int, layout: Layout, options: Rea
 
 
 def read_rows(
-    parts: Iterable[pa.RecordBatch], layout: Layout, options: ReadOptions, run_bytes: int
+    parts: Iterable[pa.RecordBatch], layout: FileLayout, options: ReadOptions, run_bytes: int
 ) -> Iterator[Batch]:
     row = 1
     for rows in parts:
@@ -117,7 +119,7 @@ def read_rows(
 
 @contextlib.contextmanager
 def open_arrow(
-    source: Source, blocks: Iterator[bytes], layout: Layout
+    source: InputFile, blocks: Iterator[bytes], layout: FileLayout
 ) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
     """An Arrow file is an Arrow stream between a mark and an index, so both are read from the front."""
     tail = b""

@@ -14,7 +14,7 @@ from dataclasses import replace
 from tokenmill.sources import fields
 from tokenmill.sources.batch import Batch, Collector, too_long
 from tokenmill.sources.compression import BlockFile
-from tokenmill.sources.types import Dialect, Layout, ReadOptions, Source
+from tokenmill.sources.types import Dialect, FileLayout, InputFile, ReadOptions
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"  # for a single column, whose commas need no quotes
@@ -147,8 +147,8 @@ def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
 
 
 def sniff_delimited(
-    head: str, is_whole: bool, layout: Layout, source: Source, options: ReadOptions
-) -> Layout:
+    head: str, is_whole: bool, layout: FileLayout, source: InputFile, options: ReadOptions
+) -> FileLayout:
     dialect = find_dialect(head, is_whole, "\t" if layout.format == "tsv" else ",", options)
     if dialect is None:
         if head.strip():
@@ -168,7 +168,7 @@ def sniff_delimited(
 
 
 def read_delimited(
-    blocks: Iterator[bytes], layout: Layout, options: ReadOptions, run_bytes: int
+    blocks: Iterator[bytes], layout: FileLayout, options: ReadOptions, run_bytes: int
 ) -> Iterator[Batch]:
     dialect = layout.dialect
     file = io.TextIOWrapper(io.BufferedReader(BlockFile(blocks)), "utf-8", "surrogateescape", newline="")

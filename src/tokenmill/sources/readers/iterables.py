@@ -12,7 +12,7 @@ import pyarrow as pa
 from tokenmill.sources import fields
 from tokenmill.sources.batch import MAX_DEPTH, Batch, Collector
 from tokenmill.sources.readers.arrow import choose_columns, read_rows
-from tokenmill.sources.types import BATCH_BYTES, Feed, Layout, ReadOptions, Source
+from tokenmill.sources.types import BATCH_BYTES, Feed, FileLayout, InputFile, ReadOptions
 
 
 def feed_of(items: Iterable[Any]) -> Feed:
@@ -67,11 +67,11 @@ def _copy(value: Any, depth: int = 0) -> Any:
     return None if is_missing else value
 
 
-def sniff_items(feed: Feed, source: Source, options: ReadOptions) -> Layout:
+def sniff_items(feed: Feed, source: InputFile, options: ReadOptions) -> FileLayout:
     sample, size = [], 0
     for item in itertools.islice(feed.peek(), fields.SAMPLE_RECORDS):
         if isinstance(item, pa.RecordBatch):
-            return choose_columns(item.schema, Layout("table"), source, options)
+            return choose_columns(item.schema, FileLayout("table"), source, options)
         if isinstance(item, os.PathLike):
             raise source.fault("it yields paths, not documents. Give them as a list, such as sorted(paths).")
         sample.append(item)
@@ -79,10 +79,12 @@ def sniff_items(feed: Feed, source: Source, options: ReadOptions) -> Layout:
         size += sum(len(value) for value in values if isinstance(value, str | bytes))
         if size > BATCH_BYTES:
             break
-    return fields.choose(sample, Layout("iterable"), source, options)
+    return fields.choose(sample, FileLayout("iterable"), source, options)
 
 
-def read_items(items: Iterator[Any], layout: Layout, options: ReadOptions, run_bytes: int) -> Iterator[Batch]:
+def read_items(
+    items: Iterator[Any], layout: FileLayout, options: ReadOptions, run_bytes: int
+) -> Iterator[Batch]:
     if layout.format == "table":
         yield from read_rows(items, layout, options, run_bytes)
         return

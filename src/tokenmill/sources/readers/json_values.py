@@ -12,7 +12,7 @@ from tokenmill.sources.batch import MAX_DEPTH, TOO_DEEP, Positions
 from tokenmill.sources.compression import BLOCK_BYTES
 from tokenmill.sources.fields import BadRecord, Field, decode
 from tokenmill.sources.streams import CR, LF, count_byte
-from tokenmill.sources.types import Source
+from tokenmill.sources.types import InputFile
 
 BOM = b"\xef\xbb\xbf"
 OPEN, CLOSE = b"{}"
@@ -98,7 +98,7 @@ class _Object(dict[str, Any]):
         self.written = [key for key, _ in pairs]
 
 
-def one_value_a_line(blocks: Iterator[bytes], source: Source) -> Iterator[bytes]:
+def one_value_a_line(blocks: Iterator[bytes], source: InputFile) -> Iterator[bytes]:
     """Turn an array, or objects written over several lines, into JSON lines.
 
     The line breaks of the file become carriage returns, so that its lines can still be counted.

@@ -33,7 +33,7 @@ from tokenmill.sources.fields import BadRecord, Field, text_of
 from tokenmill.sources.readers import json_values
 from tokenmill.sources.readers.json_values import BOM, CLOSE, OPEN
 from tokenmill.sources.streams import CR, LF, find_byte, opened, whole_records
-from tokenmill.sources.types import BATCH_BYTES, Layout, ReadOptions, Source
+from tokenmill.sources.types import BATCH_BYTES, FileLayout, InputFile, ReadOptions
 
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD]")
 _SPACE = b" \t\r"
@@ -61,14 +61,14 @@ class Lines:
     data: bytes | bytearray
     size: int
     first_line: int
-    layout: Layout
+    layout: FileLayout
 
     def part(self, start: int, end: int) -> bytes:
         return bytes(memoryview(self.data)[start:end])
 
 
 def stream_lines(
-    blocks: Iterator[bytes], layout: Layout, source: Source, options: ReadOptions, run_bytes: int
+    blocks: Iterator[bytes], layout: FileLayout, source: InputFile, options: ReadOptions, run_bytes: int
 ) -> Iterator[Lines | Batch]:
     line_break = LF
     if layout.format == "json":
@@ -78,7 +78,7 @@ def stream_lines(
 
 
 def read_range(
-    source: Source, layout: Layout, start: int, stop: int, options: ReadOptions
+    source: InputFile, layout: FileLayout, start: int, stop: int, options: ReadOptions
 ) -> Iterator[Batch]:
     """The lines that begin within bytes `start` to `stop` of a plain file, numbered from 1."""
     size = source.size or 0
@@ -168,7 +168,7 @@ def parse(lines: Lines, options: ReadOptions) -> Iterator[Batch]:
     yield replace(collector.take(), line_count=line_count)
 
 
-def _parse_alone(data: bytes, number: int, layout: Layout, collector: Collector) -> None:
+def _parse_alone(data: bytes, number: int, layout: FileLayout, collector: Collector) -> None:
     try:
         # In JSON that parses, only an escape can spell a surrogate.
         sound_size = None if _SURROGATE_ESCAPE.search(data) else len(data)

@@ -16,7 +16,7 @@ from tokenmill import storage
 from tokenmill.sources.batch import Batch, refusal
 from tokenmill.sources.readers.arrow import arrow_faults, from_rows, is_needed
 from tokenmill.sources.streams import opened
-from tokenmill.sources.types import BATCH_BYTES, Layout, ReadOptions, Source
+from tokenmill.sources.types import BATCH_BYTES, FileLayout, InputFile, ReadOptions
 
 _FETCH_BYTES = 32 << 20  # of a remote file: fetched at once, while as much again is being read
 _GAP_BYTES = 1 << 16  # unwanted bytes that cost less than another request
@@ -59,7 +59,7 @@ class _Fetched(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def _open_stored(source: Source) -> Iterator[Any]:
+def _open_stored(source: InputFile) -> Iterator[Any]:
     with opened(source) as stored, arrow_faults(source, "Parquet"):
         if storage.is_remote(stored.path):
             yield _Fetched(stored)
@@ -69,20 +69,20 @@ def _open_stored(source: Source) -> Iterator[Any]:
 
 
 @functools.lru_cache(16)
-def footer(source: Source) -> pq.FileMetaData:
+def footer(source: InputFile) -> pq.FileMetaData:
     with _open_stored(source) as file:
         return pq.read_metadata(file)
 
 
 @contextlib.contextmanager
-def spooled(blocks: Iterator[bytes], source: Source) -> Iterator[tuple[Any, pq.FileMetaData]]:
+def spooled(blocks: Iterator[bytes], source: InputFile) -> Iterator[tuple[Any, pq.FileMetaData]]:
     """Parquet is read from its end, so what cannot seek goes to a temporary file first."""
     with tempfile.TemporaryFile() as file, arrow_faults(source, "Parquet"):
         file.writelines(blocks)
         yield file, pq.read_metadata(file)
 
 
-def _needed_leaves(metadata: pq.FileMetaData, layout: Layout) -> list[int]:
+def _needed_leaves(metadata: pq.FileMetaData, layout: FileLayout) -> list[int]:
     reader = pq.ParquetFile(pa.BufferReader(b""), metadata=metadata).reader
     return [
         index
@@ -91,7 +91,7 @@ def _needed_leaves(metadata: pq.FileMetaData, layout: Layout) -> list[int]:
     ]
 
 
-def row_groups(metadata: pq.FileMetaData, layout: Layout) -> list[RowGroup]:
+def row_groups(metadata: pq.FileMetaData, layout: FileLayout) -> list[RowGroup]:
     leaves, groups, row = _needed_leaves(metadata, layout), [], 1
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
@@ -110,9 +110,9 @@ def row_groups(metadata: pq.FileMetaData, layout: Layout) -> list[RowGroup]:
 
 
 def read_stored(
-    source: Source,
+    source: InputFile,
     groups: Sequence[RowGroup],
-    layout: Layout,
+    layout: FileLayout,
     options: ReadOptions,
     run_bytes: int = BATCH_BYTES,
 ) -> Iterator[Batch]:
@@ -130,7 +130,7 @@ def read_groups(
     file: Any,
     metadata: pq.FileMetaData,
     groups: Sequence[RowGroup],
-    layout: Layout,
+    layout: FileLayout,
     options: ReadOptions,
     run_bytes: int,
 ) -> Iterator[Batch]:

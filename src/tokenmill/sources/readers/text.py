@@ -6,11 +6,11 @@ import numpy as np
 
 from tokenmill.sources.batch import Batch, from_column, join_texts, offsets_of, refusal
 from tokenmill.sources.streams import LF, find_byte, whole_records
-from tokenmill.sources.types import Layout, ReadOptions
+from tokenmill.sources.types import FileLayout, ReadOptions
 
 
 def read_text(
-    blocks: Iterator[bytes], layout: Layout, options: ReadOptions, run_bytes: int
+    blocks: Iterator[bytes], layout: FileLayout, options: ReadOptions, run_bytes: int
 ) -> Iterator[Batch]:
     delimiter = options.delimiter or b""
     is_empty = True

@@ -27,18 +27,18 @@ def _can_probe(code: int) -> bool:
     return code < _PRIVATE_PLANES and unicodedata.category(chr(code)) not in ("Cn", "Cs")
 
 
-class Disputes:
+class UnicodeMismatches:
     def __init__(self, cache_name: str, differing: Callable[[list[str]], list[int]]) -> None:
         """`differing` gives the indices of the texts on which the engine and the reference disagree."""
         self._cache_name, self._differing = cache_name, differing
         self._lock = threading.Lock()
         self._is_learnt = np.zeros(_CODE_POINTS // _BLOCK, bool)
-        self._is_disputed = np.zeros(_CODE_POINTS, bool)
+        self._is_mismatched = np.zeros(_CODE_POINTS, bool)
         self._recall()
         self._learn(np.arange(0x80 // _BLOCK))
 
     def ascii(self) -> str:
-        return "".join(map(chr, np.flatnonzero(self._is_disputed[:0x80])))
+        return "".join(map(chr, np.flatnonzero(self._is_mismatched[:0x80])))
 
     def find(self, texts: Texts) -> Indices:
         """The documents that hold a disputed character."""
@@ -49,8 +49,8 @@ class Disputes:
             codes = code_points(texts.data, doubtful)
             if not self._is_learnt[codes // _BLOCK].all():
                 self._learn(codes // _BLOCK)
-            disputed = doubtful[self._is_disputed[codes]]
-            is_found[np.searchsorted(texts.offsets, disputed, side="right") - 1] = True
+            mismatched = doubtful[self._is_mismatched[codes]]
+            is_found[np.searchsorted(texts.offsets, mismatched, side="right") - 1] = True
         return np.flatnonzero(is_found)
 
     def _learn(self, blocks: Indices) -> None:
@@ -64,18 +64,18 @@ class Disputes:
                 codes = (group[:, None] * _BLOCK + np.arange(_BLOCK)).ravel()
                 probed = list(filter(_can_probe, codes.tolist()))
                 differing = self._differing([character_probe(chr(code)) for code in probed]) if probed else []
-                self._is_disputed[codes] = ~np.isin(codes, np.delete(probed, differing))
+                self._is_mismatched[codes] = ~np.isin(codes, np.delete(probed, differing))
                 self._is_learnt[group] = True
             self._index()
             learnt = np.flatnonzero(self._is_learnt)
-            masks = np.packbits(self._is_disputed).view(np.uint64)[learnt]
+            masks = np.packbits(self._is_mismatched).view(np.uint64)[learnt]
             cache.write(self._cache_name, orjson.dumps([learnt.tolist(), masks.tolist()]))
 
     def _recall(self) -> None:
         """Take in what any process has learnt. If two write at once, one's share is learnt again some day."""
         learnt, masks = orjson.loads(cache.read(self._cache_name) or b"[[], []]")
         bits = np.unpackbits(np.array(masks, np.uint64).view(np.uint8))
-        self._is_disputed.reshape(-1, _BLOCK)[learnt] = bits.reshape(-1, _BLOCK)
+        self._is_mismatched.reshape(-1, _BLOCK)[learnt] = bits.reshape(-1, _BLOCK)
         self._is_learnt[learnt] = True  # last, since `find` reads without the lock
         self._index()
 
@@ -83,9 +83,9 @@ class Disputes:
         """By a character's first two bytes, whether all characters that start so are known to be agreed."""
         is_clear = np.zeros(1 << 16, bool)
         short = np.arange(0x80, 0x800)
-        is_agreed = self._is_learnt[short // _BLOCK] & ~self._is_disputed[short]
+        is_agreed = self._is_learnt[short // _BLOCK] & ~self._is_mismatched[short]
         is_clear[0xC080 | short >> 6 << 8 | short & 0x3F] = is_agreed
         blocks = np.arange(0x800 // _BLOCK, 0x10000 // _BLOCK)
-        is_agreed = self._is_learnt[blocks] & ~self._is_disputed.reshape(-1, _BLOCK)[blocks].any(axis=1)
+        is_agreed = self._is_learnt[blocks] & ~self._is_mismatched.reshape(-1, _BLOCK)[blocks].any(axis=1)
         is_clear[0xE080 | blocks >> 6 << 8 | blocks & 0x3F] = is_agreed
         self._is_clear = is_clear
