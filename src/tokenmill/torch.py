@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tokenmill.errors import TokenmillError, UsageError, import_extra
-from tokenmill.loading.arguments import whole_number
 from tokenmill.loading.loader import Loader, RankReader
 from tokenmill.loading.state import read_state
+from tokenmill.values import whole_number
 
 if TYPE_CHECKING:
     import torch

@@ -1,6 +1,6 @@
 """Figures and phrases that the card, the report and the terminal share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -29,3 +29,7 @@ def checks_made(facts: Mapping[str, Any]) -> str | None:
         return f"Encoded by the reference, {facts['reference']}."
     compared = plural(facts["checked_documents"], "document")
     return f"Encoded by {facts['engine']}, with {compared} compared with the reference, {facts['reference']}."
+
+
+def either_of(names: Sequence[str]) -> str:
+    return " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

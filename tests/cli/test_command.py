@@ -92,13 +92,10 @@ def test_failures_exit_1_and_wrong_usage_2_without_a_traceback(tmp_path):
 
 @pytest.mark.parametrize("name", ["build", "convert"])
 def test_every_option_is_a_keyword_with_the_same_default(name):
-    from tokenmill.pipeline.values import parse_count
-
     options, keywords = (inspect.signature(getattr(home, name)).parameters for home in (making, tokenmill))
-    assert options.keys() - {"json"} == keywords.keys() - {"context_length", "eod_token"}
-    for keyword in options.keys() - {"json", "out"}:
-        default, expected = options[keyword].default, keywords[keyword].default
-        assert default == expected or parse_count(keyword, default) == expected
+    assert options.keys() - {"as_json"} == keywords.keys() - {"context_length", "eod_token"}
+    for keyword in options.keys() - {"as_json", "out"}:
+        assert options[keyword].default == keywords[keyword].default
 
 
 def test_help_and_import_load_nothing_heavy():

@@ -2,5 +2,3 @@
 
 from tokenmill.chat.encode import EncodedChats, encode_records
 from tokenmill.chat.renderers import ChatOptions, resolve_chat
-
-__all__ = ["ChatOptions", "EncodedChats", "encode_records", "resolve_chat"]

@@ -15,10 +15,10 @@ from tokenmill.chat.records import BadRecordError
 from tokenmill.chat.render import Renderer
 from tokenmill.chat.sandbox import RefusedError, Template
 from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.options import check_option
 from tokenmill.tokenizer import Tokenizer
 
 BUILT_IN = ("chatml", "gemma3", "gemma4", "nano", "qwen3")
-TRAIN_ON = ("assistant", "last", "all")
 _BUNDLED_DEFAULTS = {"cl100k_base": "nano", "gemma4": "gemma4", "qwen3": "qwen3"}
 _CHOICES = f"a built-in one ({', '.join(BUILT_IN)}) or a Jinja file"
 
@@ -34,8 +34,7 @@ class ChatOptions:
 
 def resolve_chat(tokenizer: Tokenizer, chat_template: str | None, train_on: str) -> ChatOptions:
     """Find the template, and try it: one that cannot give a right mask stops the build before it starts."""
-    if train_on not in TRAIN_ON:
-        raise UsageError(f"--train-on is {train_on!r}. Use one of: {', '.join(TRAIN_ON)}.")
+    check_option("train_on", train_on)
     name, source = _find_template(tokenizer, chat_template)
     for_tools = tokenizer.chat_templates.get("tool_use") if name == "default" and not chat_template else None
     options = ChatOptions(template=source, template_name=name, train_on=train_on, tool_template=for_tools)

@@ -34,7 +34,7 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _tokenmill(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+        bool, typer.Option("--version", callback=_print_version, metavar="", help="Show the version.")
     ] = False,
 ) -> None:
     """Turn text into pre-tokenized, packed datasets for training language models.

@@ -3,11 +3,11 @@
 import json
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tokenmill.cli.options import Json, option
+from tokenmill.cli.build import JsonFlag
 from tokenmill.errors import TokenmillError, UsageError, printable
 
 if TYPE_CHECKING:
@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from tokenmill.inspection.vocabulary import Vocabulary
 
 _UNSAID = "What the files may not say"
+
+
+def option(panel: str | None, help: str, *names: str, metavar: str = "") -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel)
+
 
 DatasetArgument = Annotated[
     str, typer.Argument(help="A dataset's folder, URL or one data file.", metavar="DATASET")
@@ -48,7 +53,7 @@ def _vocabulary(inspected: "InspectedDataset", *, quietly: bool = False) -> "Voc
 def info(
     dataset: DatasetArgument,
     split: SplitOption = None,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
     tokenizer: TokenizerOption = None,
     source_dtype: DtypeOption = None,
     source_eod: EodOption = None,

@@ -3,5 +3,3 @@
 from tokenmill.formats.detect import StoredDataset, choose_split, find_dataset
 from tokenmill.formats.open import open_split
 from tokenmill.formats.table import FORMATS
-
-__all__ = ["FORMATS", "StoredDataset", "choose_split", "find_dataset", "open_split"]

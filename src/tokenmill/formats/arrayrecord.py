@@ -17,13 +17,14 @@ from tokenmill.dataset.split import Split
 from tokenmill.dataset.views import Progression
 from tokenmill.errors import TokenmillError
 from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
-from tokenmill.formats.probing import damaged, parse_dtype, settle_dtype
+from tokenmill.formats.probing import damaged, settle_dtype
 from tokenmill.formats.riegeli import PlainRecords
 from tokenmill.formats.split_names import group_by_split
 from tokenmill.storage.copies import local_copy
 from tokenmill.storage.memory_maps import open_file_budget
 from tokenmill.storage.versions import changed
 from tokenmill.storage.writer import Sink
+from tokenmill.values import parse_dtype
 
 _SUFFIXES = (".arrayrecord", ".array_record")
 _PROBED_RECORDS = 16

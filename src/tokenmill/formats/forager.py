@@ -15,17 +15,10 @@ from tokenmill.dataset.views import Progression, Reinterpreted, Transformed, str
 from tokenmill.errors import TokenmillError
 from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.indexes import CHUNK, DamagedIndex
-from tokenmill.formats.probing import (
-    bare_dtype,
-    bare_tokens,
-    damaged,
-    expect_size,
-    parse_dtype,
-    read_whole,
-    stated_dtype,
-)
+from tokenmill.formats.probing import bare_dtype, bare_tokens, damaged, expect_size, read_whole, stated_dtype
 from tokenmill.formats.raw import write_bare
 from tokenmill.storage.writer import Sink
+from tokenmill.values import parse_dtype
 
 _FILES, _SAMPLES, _SCHEMA = (
     "index/file_location.txt",

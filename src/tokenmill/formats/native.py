@@ -13,9 +13,10 @@ from tokenmill.dataset.split import DOCS, DOCUMENT_BYTES, END, MASKS, TOKENS, Sp
 from tokenmill.dataset.views import Slice
 from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.indexes import Checked, checked_bounds
-from tokenmill.formats.probing import damaged, expect_size, parse_dtype
+from tokenmill.formats.probing import damaged, expect_size
 from tokenmill.formats.split_names import group_by_split
 from tokenmill.storage.writer import Sink, Written
+from tokenmill.values import parse_dtype
 
 
 def _stem(target: OutputSplit, shard: Shard) -> str:

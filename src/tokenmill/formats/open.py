@@ -15,9 +15,10 @@ from tokenmill.errors import TokenmillError
 from tokenmill.formats import sidecar
 from tokenmill.formats.base import SplitFiles
 from tokenmill.formats.detect import StoredDataset
-from tokenmill.formats.probing import expect_size, parse_dtype
+from tokenmill.formats.probing import expect_size
 from tokenmill.formats.split_names import refuse_gaps
 from tokenmill.formats.table import FORMATS
+from tokenmill.values import parse_dtype
 
 _PROBES, _PROBE_TOKENS = 8, 256
 

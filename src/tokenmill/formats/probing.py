@@ -7,23 +7,14 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.dataset.columns import Column, FileColumn, Joined
-from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.errors import TokenmillError
 from tokenmill.formats import indexes
 from tokenmill.formats.base import SplitFiles
+from tokenmill.values import parse_dtype
 
 _PROBE_BYTES = 1 << 14
 _NO_VOCABULARY_REACHES = 1 << 21
 _ENOUGH_VALUES = 8
-
-
-def parse_dtype(name: Any) -> np.dtype[Any]:
-    try:
-        dtype: np.dtype[Any] | None = np.dtype(name)
-    except TypeError:
-        dtype = None
-    if dtype is None or dtype.kind not in "iu":
-        raise UsageError(f"{name!r} is no integer type. Use uint16, uint32 or int32.")
-    return dtype.newbyteorder("<")
 
 
 def token_width(probe: bytes, sizes: Sequence[int]) -> int | None:

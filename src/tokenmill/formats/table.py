@@ -1,10 +1,10 @@
-"""Every format. A new one is a module and a line here."""
+"""Every output format, by the names in `options.OUTPUT_FORMATS`."""
 
-from tokenmill.formats import arrayrecord, datatrove, forager, llmc, megatron, native, parquet, raw
+from importlib import import_module
+
 from tokenmill.formats.base import Format
+from tokenmill.options import OUTPUT_FORMATS
 
-# In the order of recognition: those whose files are also called `.bin` come before `raw`.
 FORMATS: dict[str, Format] = {
-    module.FORMAT.name: module.FORMAT
-    for module in (native, forager, megatron, datatrove, arrayrecord, llmc, raw, parquet)
+    name: import_module(f"tokenmill.formats.{name}").FORMAT for name in OUTPUT_FORMATS
 }

@@ -10,7 +10,7 @@ from tokenmill.dataset.manifest import Manifest, TokenizerInfo
 from tokenmill.dataset.split import Hints, OpenedSplit
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats import StoredDataset, choose_split, find_dataset, open_split
-from tokenmill.formats.probing import parse_dtype
+from tokenmill.values import parse_dtype
 
 if TYPE_CHECKING:
     from tokenmill.tokenizer import Tokenizer

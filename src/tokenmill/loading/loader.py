@@ -10,13 +10,13 @@ from numpy.typing import DTypeLike
 
 from tokenmill.dataset.columns import Ints
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.loading.arguments import check_choice, optional_number, whole_number
 from tokenmill.loading.collate import EXTRAS, TrainingBatch, read_batch
 from tokenmill.loading.dataset import Dataset, rows_of
 from tokenmill.loading.mixture import Mixture
 from tokenmill.loading.rows import Rows
 from tokenmill.loading.sampler import MixtureSource, Order, continued
 from tokenmill.loading.state import match_sources, read_state, write_state
+from tokenmill.values import check_choice, optional_number, whole_number
 
 T = TypeVar("T")
 

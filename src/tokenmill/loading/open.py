@@ -11,11 +11,12 @@ from numpy.typing import DTypeLike
 from tokenmill import formats, storage
 from tokenmill.dataset.split import Hints, OpenedSplit, Split
 from tokenmill.errors import UsageError
-from tokenmill.loading.arguments import check_choice, optional_number
 from tokenmill.loading.dataset import Dataset
 from tokenmill.loading.rows import Geometry, Rows
+from tokenmill.options import OutputOptions
 from tokenmill.packing.best_fit import best_fit
 from tokenmill.packing.concat import concat
+from tokenmill.values import check_choice, optional_number
 
 _CALLER = 4  # the stack level of the user's call, seen from the functions that warn
 
@@ -49,8 +50,8 @@ def open(
     seq_len, row_len = optional_number("seq_len", seq_len, 1), optional_number("row_len", row_len, 2)
     if seq_len and row_len and row_len - seq_len not in (0, 1):
         raise UsageError(f"row_len must be seq_len or one more ({seq_len} or {seq_len + 1}), not {row_len}.")
-    check_choice("pack", pack, (None, "concat", "best-fit"))
-    check_choice("overlong", overlong, ("drop", "truncate", "fail"))
+    for name, value in {"pack": pack or "concat", "overlong": overlong}.items():
+        check_choice(name, value, OutputOptions.declared()[name][1].choices)
     hints = Hints(dtype=_dtype_name(dtype), eod=optional_number("eod", eod, 0), row_len=row_len)
 
     if storage.is_remote(os.fspath(path)):

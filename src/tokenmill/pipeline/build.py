@@ -6,21 +6,18 @@ from typing import Any
 
 from tokenmill import sources, storage
 from tokenmill import tokenizer as tokenizers
-from tokenmill.dataset.manifest import Manifest
 from tokenmill.errors import UsageError
-from tokenmill.pipeline.dry_run import dry_run as estimate
-from tokenmill.pipeline.dry_run import warn_of_little_disk
-from tokenmill.pipeline.executor import RunOptions, parse_execution
+from tokenmill.options import BuildOptions, BuildRunOptions, RunOptions
+from tokenmill.pipeline.dry_run import estimate_build, warn_of_little_disk
 from tokenmill.pipeline.export.driver import export_dataset, likely_files
-from tokenmill.pipeline.layout import OutputLayout, check_layout, parse_layout
-from tokenmill.pipeline.options import parse_options
+from tokenmill.pipeline.layout import OutputLayout, check_layout
 from tokenmill.pipeline.output_dir import claim, disk_errors, own_paths, resolve_output
 from tokenmill.pipeline.tokenize.driver import tokenize
-from tokenmill.pipeline.tokenize.plan import BuildPlan, plan_build
-from tokenmill.pipeline.values import Count, either, parse_names
+from tokenmill.pipeline.tokenize.plan import plan_build
 from tokenmill.pipeline.workers import open_runner
 from tokenmill.progress import Notices, log
 from tokenmill.storage import PathLike
+from tokenmill.values import Count
 
 
 def build(
@@ -72,95 +69,117 @@ def build(
     force: bool = False,
     dry_run: bool = False,
 ) -> Mapping[str, Any]:
-    """Tokenize `inputs` into a dataset in the folder `out`, and return its manifest.
+    """Tokenize text or conversations into a dataset, and return its manifest.
 
-    `inputs` is a file, folder, glob or URL; a list of those; an iterable of strings or records; or a mapping
-    from split names to any of these. Each keyword is the option of `tokenmill build` with the same name.
-    With `dry_run`, nothing is written and the result is the estimate. Calling it again resumes an interrupted
-    build. Warnings go to the logger `tokenmill`.
+    Calling it again resumes an interrupted build. Warnings go to the logger `tokenmill`. A count may be text,
+    such as "32B".
+
+    Example:
+        manifest = tokenmill.build("corpus/*.jsonl", "data", tokenizer="qwen3", format="forager",
+        seq_len=4096) print(manifest["splits"]["train"]["tokens"])
+
+    Args:
+        inputs: A file, folder, glob or URL; a list of those; an iterable of strings or records; or a mapping
+            from split names to any of these.
+        out: The dataset's folder, or an `s3://` URL.
+        tokenizer: A Hub id, a folder, a tokenizer.json, or a bundled name such as `qwen3`.
+        eod: The separator after each document: `auto`, `eos`, `pad`, `none`, an id or a token's text.
+        eod_token: Another name for `eod`.
+        bos: Put a BOS token before each document.
+        special_tokens: `parse` text that spells a control token, or keep it as `text`.
+        engine: `auto` takes the fastest that agrees with the reference. `reference` takes that itself.
+        check: Compare a `sample` of the documents with the reference, or the `full` input.
+        text_field: The field with the text: `a.b` if nested, `a,b` if files differ.
+        input_format: The format of the files, where their names and content do not tell.
+        encoding: The encoding of text that is not UTF-8.
+        text_delimiter: What separates documents in a text file. By default a file is one.
+        max_document_bytes: A longer document is a bad line.
+        on_error: `fail` at a bad line, or `skip` it and list it in rejects.jsonl.
+        max_rejects: Fail after skipping this many.
+        splits_dir: A folder of `train.*`, `val.*` and `test.*`, in place of `inputs`.
+        splits: Which splits to build. By default, all.
+        split_ratios: Split one input by each document's hash, as in `{"train": 0.98, "val": 0.02}`.
+        split_seed: The seed of `split_ratios`.
+        max_tokens: Stop at this many tokens in the first split, or give a count for each split.
+        dedup: Keep only the first of identical documents.
+        chat_template: A built-in name or a Jinja file. By default, the tokenizer's.
+        train_on: Every `assistant` turn, the `last` one, or `all` tokens.
+        format: `native`, tokenmill's own, or a trainer's. docs/formats.md lists them.
+        seq_len: The trainer's sequence length, for a format with rows.
+        context_length: Another name for `seq_len`.
+        row_len: The stored width of a row, if it is not the format's usual one.
+        pack: `concat` joins documents and cuts rows. `best-fit` keeps documents whole and pads.
+        remainder: `drop` or `pad` the last partial row of a split.
+        overlong: Under `best-fit`, `drop`, `truncate` or `fail` on a conversation longer than a row.
+        shuffle: Shuffle the documents of each split.
+        seed: The seed of `shuffle`.
+        dtype: The stored type of a token. By default, the format's convention.
+        shard_tokens: The most tokens in a file.
+        combined: Add a split, `combined`, that holds all the others.
+        compression: `zstd`, for `arrayrecord` and `parquet`.
+        license: The data's licence, for the card.
+        source_dataset: The Hub datasets that the text came from, for the card.
+        workers: How many cores to use. By default, all.
+        executor: `local`, `dask`, a `distributed.Client` or a `concurrent.futures.Executor`.
+        scheduler: The address of a Dask scheduler. By default `dask` starts a local cluster.
+        work_dir: Where unfinished work is kept. By default, inside `out`.
+        force: Replace what tokenmill wrote in `out` before.
+        keep_store: A second folder, in which to keep the `native` dataset as well.
+        dry_run: Write nothing, and return an estimate in place of the manifest.
+
+    Raises:
+        TokenmillError: For anything that the caller can mend. The message says how.
     """
-    layout = parse_layout(
-        format=format,
-        seq_len=either("seq_len", seq_len, "context_length", context_length),
-        row_len=row_len,
-        pack=pack,
-        remainder=remainder,
-        overlong=overlong,
-        shuffle=shuffle,
-        seed=seed,
-        dtype=dtype,
-        shard_tokens=shard_tokens,
-        combined=combined,
-        compression=compression,
-        license=license,
-        source_dataset=source_dataset,
-    )
+    keywords = dict(locals())
+    layout = OutputLayout.from_keywords(keywords)
     check_layout(layout)
-    options = parse_options(
-        eod=either("eod", eod, "eod_token", eod_token, "auto"),
-        bos=bos,
-        special_tokens=special_tokens,
-        engine=engine,
-        check=check,
-        text_field=text_field,
-        input_format=input_format,
-        encoding=encoding,
-        text_delimiter=text_delimiter,
-        max_document_bytes=max_document_bytes,
-        on_error=on_error,
-        max_rejects=max_rejects,
-        split_ratios=split_ratios,
-        split_seed=split_seed,
-        max_tokens=max_tokens,
-        dedup=dedup,
-        chat_template=chat_template,
-        train_on=train_on,
-    )
-    execution = parse_execution(workers, executor, scheduler, work_dir, force)
-    with disk_errors(), storage.one_revision():
-        folder = None if dry_run and out is None else resolve_output(out)
-        store = None if keep_store is None else resolve_output(keep_store)
-        if store is not None and store == folder:
-            raise UsageError("--keep-store needs a folder of its own, not the output folder.")
+    options = BuildOptions.from_keywords(keywords)
+    wanted_splits = BuildRunOptions.from_keywords(keywords).splits
+    execution = RunOptions.from_keywords(keywords)
+    notices = Notices()
+    with disk_errors(), storage.one_revision(), contextlib.ExitStack() as stack:
+        layouts = _layouts_by_folder(layout, out, keep_store, dry_run)
+
+        # Find the input, and check all that can be checked before anything is written.
+        written = [path for folder in layouts for path in own_paths(folder, execution)]
         found = sources.find_inputs(
-            inputs,
-            options.read,
-            splits_dir=splits_dir,
-            splits=parse_names(splits),
-            exclude=[path for output in (folder, store) if output for path in own_paths(output, execution)],
+            inputs, options, splits_dir=splits_dir, splits=wanted_splits, exclude=written
         )
         for notice in found.notices:
             log.warning("%s", notice)
-        notices = Notices()
         plan = plan_build(found, tokenizers.load(tokenizer), options, layout, notices)
-        if folder is None or dry_run:
-            return estimate(plan, execution.cores)
-        return _build(plan, folder, store, execution, notices)
+        if dry_run:
+            return estimate_build(plan, execution.cores)
 
-
-def _build(
-    plan: BuildPlan, folder: str, store: str | None, execution: RunOptions, notices: Notices
-) -> Manifest:
-    layouts = {folder: plan.layout}
-    if store is not None:  # finished first, since the main output removes the work folder
-        layouts = {
-            store: OutputLayout(license=plan.layout.license, source_dataset=plan.layout.source_dataset)
-        } | layouts
-    with contextlib.ExitStack() as stack:
-        outputs = {
-            path: stack.enter_context(
-                claim(path, plan.build_spec(layout), execution, likely_files(layout, plan.config.splits))
+        # Lock each output, and see whether it is finished already.
+        outputs = [
+            stack.enter_context(
+                claim(folder, plan.build_spec(own), execution, likely_files(own, plan.config.splits))
             )
-            for path, layout in reversed(layouts.items())
-        }
-        main, pending = outputs[folder], [path for path in layouts if outputs[path].finished is None]
-        if pending:
-            work = outputs[pending[-1]].work
-            inputs = [item.path for item in plan.inputs.sources[:1] if item.path]
-            runner = stack.enter_context(open_runner(execution, [*pending, work], inputs))
-            warn_of_little_disk(plan, pending[-1], work, execution.cores)
+            for folder, own in layouts.items()
+        ]
+        if pending := [output for output in outputs if output.finished is None]:
+            work = pending[0].work
+            first_input = [item.path for item in found.sources[:1] if item.path]
+            runner = stack.enter_context(
+                open_runner(execution, [*(item.folder for item in pending), work], first_input)
+            )
+            warn_of_little_disk(plan, pending[0].folder, work, execution.cores)
+
+            # Read, tokenize and select, then export. The output that holds the work folder goes last.
             tokenized, rejects = tokenize(runner, work, plan, notices)
-            for path in pending:
-                export_dataset(runner, outputs[path], tokenized, layouts[path], notices, rejects)
-        assert main.finished is not None
-        return main.finished
+            for output in reversed(pending):
+                export_dataset(runner, output, tokenized, layouts[output.folder], notices, rejects)
+        assert outputs[0].finished is not None
+        return outputs[0].finished
+
+
+def _layouts_by_folder(
+    layout: OutputLayout, out: PathLike | None, keep_store: PathLike | None, dry_run: bool
+) -> dict[str, OutputLayout]:
+    layouts = {} if dry_run and out is None else {resolve_output(out): layout}
+    if keep_store is not None:
+        if (store := resolve_output(keep_store)) in layouts:
+            raise UsageError("--keep-store needs a folder of its own, not the output folder.")
+        layouts[store] = OutputLayout(license=layout.license, source_dataset=layout.source_dataset)
+    return layouts

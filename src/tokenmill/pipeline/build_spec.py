@@ -6,10 +6,15 @@ from typing import Any
 
 from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.dataset.manifest import InputInfo, Manifest
-from tokenmill.pipeline.values import flag
+from tokenmill.options import BUILD, Redoes
+from tokenmill.values import flag
 
-# Work that is done holds under any value of these.
-_FREE_ON_RESUME = ("--on-error", "--max-rejects", "--license", "--source-dataset")
+_FREE_ON_RESUME = {
+    flag(name)
+    for group in BUILD
+    for name, (_, declared) in group.declared().items()
+    if declared.redoes is Redoes.NOTHING
+}
 _ORDER = "the order of the inputs"
 _MOST_NAMED = 5
 

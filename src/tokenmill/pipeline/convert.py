@@ -8,23 +8,21 @@ from typing import Any
 from tokenmill import storage
 from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.errors import UsageError
+from tokenmill.options import RunOptions, SourceOptions
 from tokenmill.pipeline.build_spec import BuildSpec
-from tokenmill.pipeline.executor import parse_execution
 from tokenmill.pipeline.export.driver import export_dataset, likely_files
 from tokenmill.pipeline.layout import (
     OutputLayout,
     check_layout,
     check_split_names,
     choose_dtype,
-    non_defaults,
-    parse_layout,
 )
 from tokenmill.pipeline.merge.datasets import SourceDatasets, check_sources, merge, open_sources
 from tokenmill.pipeline.output_dir import claim, disk_errors, resolve_output
-from tokenmill.pipeline.values import Count, either, parse_names
 from tokenmill.pipeline.workers import open_runner
 from tokenmill.progress import Notices
 from tokenmill.storage import PathLike
+from tokenmill.values import Count
 
 
 def convert(
@@ -56,33 +54,53 @@ def convert(
     work_dir: PathLike | None = None,
     force: bool = False,
 ) -> Mapping[str, Any]:
-    """Write the tokens of `datasets` to the folder `out` in another layout, and return its manifest.
+    """Rewrite datasets in another format or layout without tokenizing, and return the manifest.
 
-    Several datasets are merged split by split, in the order given. Each keyword is the option of
-    `tokenmill convert` with the same name. Calling it again resumes an interrupted conversion.
+    Calling it again resumes an interrupted conversion.
+
+    Example:
+        tokenmill.convert("data", "for-megatron", format="megatron")
+
+    Args:
+        datasets: A dataset's folder, URL or data file, whoever wrote it. Several are merged split by split.
+        out: The new dataset's folder, or an `s3://` URL.
+        splits: Which splits to convert. By default, all.
+        tokenizer: The tokenizer of files that do not name theirs.
+        source_dtype: Their token type, if the bytes do not settle it.
+        source_eod: Their separator: an id, or `none`.
+        format: `native`, tokenmill's own, or a trainer's. docs/formats.md lists them.
+        seq_len: The trainer's sequence length, for a format with rows.
+        context_length: Another name for `seq_len`.
+        row_len: The stored width of a row, if it is not the format's usual one.
+        pack: `concat` joins documents and cuts rows. `best-fit` keeps documents whole and pads.
+        remainder: `drop` or `pad` the last partial row of a split.
+        overlong: Under `best-fit`, `drop`, `truncate` or `fail` on a conversation longer than a row.
+        shuffle: Shuffle the documents of each split.
+        seed: The seed of `shuffle`.
+        dtype: The stored type of a token. By default, the format's convention.
+        shard_tokens: The most tokens in a file.
+        combined: Add a split, `combined`, that holds all the others.
+        compression: `zstd`, for `arrayrecord` and `parquet`.
+        license: The data's licence, for the card.
+        source_dataset: The Hub datasets that the text came from, for the card.
+        workers: How many cores to use. By default, all.
+        executor: `local`, `dask`, a `distributed.Client` or a `concurrent.futures.Executor`.
+        scheduler: The address of a Dask scheduler. By default `dask` starts a local cluster.
+        work_dir: Where unfinished work is kept. By default, inside `out`.
+        force: Replace what tokenmill wrote in `out` before.
+
+    Raises:
+        TokenmillError: For anything that the caller can mend. The message says how.
     """
-    layout = parse_layout(
-        format=format,
-        seq_len=either("seq_len", seq_len, "context_length", context_length),
-        row_len=row_len,
-        pack=pack,
-        remainder=remainder,
-        overlong=overlong,
-        shuffle=shuffle,
-        seed=seed,
-        dtype=dtype,
-        shard_tokens=shard_tokens,
-        combined=combined,
-        compression=compression,
-        license=license,
-        source_dataset=source_dataset,
-    )
-    execution = parse_execution(workers, executor, scheduler, work_dir, force)
+    keywords = dict(locals())
+    layout = OutputLayout.from_keywords(keywords)
+    wanted = SourceOptions.from_keywords(keywords).splits
+    execution = RunOptions.from_keywords(keywords)
     paths = [datasets] if isinstance(datasets, str | os.PathLike) else list(datasets)
     if not paths:
         raise UsageError("Give at least one dataset to convert.")
     with disk_errors(), storage.one_revision():
-        folder, wanted = resolve_output(out), parse_names(splits)
+        folder = resolve_output(out)
         sources = open_sources(paths, wanted, tokenizer, source_dtype, source_eod)
         layout = _inherit(layout, sources)
         names = list(dict.fromkeys(name for dataset in sources.datasets for name in dataset.splits))
@@ -94,7 +112,7 @@ def convert(
             "source_dtype": source_dtype and sources.opened[0].data.tokens.dtype.name,
             "source_eod": None if source_eod is None else str(source_eod),
         }
-        options = {name: value for name, value in given.items() if value} | non_defaults(layout)
+        options = {name: value for name, value in given.items() if value} | layout.given()
         made_from = {name: hash_json(value) for name, value in sources.identity.items()}
         build_spec = BuildSpec("convert", options, made_from, sources.inputs)
         with claim(folder, build_spec, execution, likely_files(layout, names)) as output:

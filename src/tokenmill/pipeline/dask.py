@@ -12,13 +12,8 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError, import_extra
-from tokenmill.pipeline.executor import (
-    Runner,
-    RunOptions,
-    library_versions,
-    lost_worker,
-    refuse_other_versions,
-)
+from tokenmill.options import RunOptions
+from tokenmill.pipeline.executor import Runner, library_versions, lost_worker, refuse_other_versions
 from tokenmill.progress import log
 
 _CONNECT_SECONDS = 15

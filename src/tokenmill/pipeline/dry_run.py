@@ -47,12 +47,12 @@ def _usable(plan: BuildPlan, threads: int) -> EncodeConfig:
 
 
 def _sample(plan: BuildPlan, config: EncodeConfig, threads: int) -> _Sample:
-    tasks = list(itertools.islice(sources.cut(plan.inputs, config.read, _SAMPLE_BYTES), _CANDIDATES))
+    tasks = list(itertools.islice(sources.cut(plan.inputs, config.options, _SAMPLE_BYTES), _CANDIDATES))
     chosen, sample = tasks[:: -(-len(tasks) // _SAMPLES)], _Sample()
     for task in chosen:
         started = time.perf_counter()
-        for unit in itertools.islice(sources.units(task, config.read), _SAMPLES // len(chosen)):
-            for batch in sources.read(unit, config.read):
+        for unit in itertools.islice(sources.units(task, config.options), _SAMPLES // len(chosen)):
+            for batch in sources.read(unit, config.options):
                 encoded = encode_batch(batch, task.split, config, threads)
                 kept = encoded.kept
                 sample.first_document = (
@@ -110,11 +110,11 @@ def _project(plan: BuildPlan, sample: _Sample) -> dict[str, int] | None:
     }
 
 
-def dry_run(plan: BuildPlan, threads: int) -> dict[str, Any]:
+def estimate_build(plan: BuildPlan, threads: int) -> dict[str, Any]:
     files = []
     for index, source in enumerate(plan.inputs.sources):
         described = (
-            asdict(sources.describe(plan.inputs, index, plan.config.read)) if index < _DESCRIBED_FILES else {}
+            asdict(sources.describe(plan.inputs, index, plan.options)) if index < _DESCRIBED_FILES else {}
         )
         files.append({"name": source.name, "split": source.split, "size": source.size, **described})
     config = _usable(plan, threads)

@@ -3,17 +3,14 @@
 import concurrent.futures as futures
 import contextlib
 import importlib.metadata
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tokenmill import storage
 from tokenmill._version import __version__
-from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.checkpoint import Shared
-from tokenmill.pipeline.values import optional_count
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -71,45 +68,12 @@ def lost_worker(error: BaseException) -> TokenmillError:
     )
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def library_versions() -> dict[str, str]:
     versions = {"tokenmill": __version__}
     for name in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
     return versions
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """How to run. None of it changes the result."""
-
-    workers: int | None
-    executor: Any
-    scheduler: str | None
-    work_dir: str | None
-    force: bool
-
-    @property
-    def cores(self) -> int:
-        return self.workers or usable_cores()
-
-
-def parse_execution(
-    workers: int | None, executor: Any, scheduler: str | None, work_dir: storage.PathLike | None, force: bool
-) -> RunOptions:
-    if executor not in ("local", "dask") and not hasattr(executor, "submit"):
-        raise UsageError(
-            "--executor takes local or dask (in Python also a distributed.Client or a "
-            f"concurrent.futures.Executor), not {executor!r}."
-        )
-    if scheduler is not None and executor != "dask":
-        raise UsageError("--scheduler is the address of a Dask cluster. Add --executor dask.")
-    folder = None if work_dir is None else storage.resolve(work_dir)
-    return RunOptions(optional_count("workers", workers), executor, scheduler, folder, force)
 
 
 def refuse_other_versions(ours: dict[str, str], theirs: dict[str, str], worker: str) -> None:

@@ -1,6 +1,5 @@
 """The layout options that `build` and `convert` share, checked against the format."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,30 +10,15 @@ import numpy as np
 from tokenmill.errors import UsageError
 from tokenmill.formats import FORMATS
 from tokenmill.formats.base import Format
-from tokenmill.formats.probing import parse_dtype
-from tokenmill.pipeline.values import Count, check_choice, flag, optional_count, parse_seed
+from tokenmill.options import OutputOptions
+from tokenmill.values import flag, parse_dtype
 
 COMBINED = "combined"
 
 
 @dataclass(frozen=True, kw_only=True)
-class OutputLayout:
-    """As the user gave it. The properties work out the rest."""
-
-    format: str = "native"
-    seq_len: int | None = None
-    row_len: int | None = None
-    pack: str | None = None
-    remainder: str = "drop"
-    overlong: str = "drop"
-    shuffle: bool = False
-    seed: int = 0
-    dtype: str | None = None
-    shard_tokens: int | None = None
-    combined: bool = False
-    compression: str | None = None
-    license: str | None = None
-    source_dataset: tuple[str, ...] = ()
+class OutputLayout(OutputOptions):
+    """The output options, with what follows from them and the format."""
 
     @property
     def spec(self) -> Format:
@@ -55,46 +39,6 @@ class OutputLayout:
     @property
     def needs_bounds(self) -> bool:
         return self.shuffle or self.pack == "best-fit" or (self.spec.holds_bounds and self.geometry is None)
-
-
-def non_defaults(options: Any) -> dict[str, Any]:
-    """The fields of a dataclass that differ from their defaults, as JSON would hold them."""
-    values = {
-        field.name: (getattr(options, field.name), field.default) for field in dataclasses.fields(options)
-    }
-    return {
-        name: list(value) if isinstance(value, tuple) else value
-        for name, (value, default) in values.items()
-        if value != default
-    }
-
-
-def parse_layout(
-    *,
-    seq_len: Count | None,
-    row_len: Count | None,
-    shard_tokens: Count | None,
-    seed: int,
-    dtype: Any,
-    compression: str | None,
-    source_dataset: str | Sequence[str] | None,
-    **plain: Any,
-) -> OutputLayout:
-    layout = OutputLayout(
-        seq_len=optional_count("seq_len", seq_len),
-        row_len=optional_count("row_len", row_len),
-        shard_tokens=optional_count("shard_tokens", shard_tokens),
-        seed=parse_seed("seed", seed),
-        dtype=None if dtype in (None, "auto") else parse_dtype(dtype).name,
-        compression=None if compression == "none" else compression,
-        source_dataset=(source_dataset,) if isinstance(source_dataset, str) else tuple(source_dataset or ()),
-        **plain,
-    )
-    check_choice("format", layout.format, list(FORMATS))
-    check_choice("pack", layout.pack, [None, "concat", "best-fit"])
-    check_choice("remainder", layout.remainder, ["drop", "pad"])
-    check_choice("overlong", layout.overlong, ["drop", "truncate", "fail"])
-    return layout
 
 
 def check_layout(layout: OutputLayout) -> None:

@@ -28,8 +28,8 @@ from tokenmill.dataset.manifest import (
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats.detect import recognise
 from tokenmill.hub.card import render_card
+from tokenmill.options import RunOptions
 from tokenmill.pipeline.build_spec import BuildSpec, changes
-from tokenmill.pipeline.executor import RunOptions
 from tokenmill.pipeline.locking import locked
 from tokenmill.progress import log
 from tokenmill.sources.folders import some
@@ -91,7 +91,7 @@ def _read_state(folder: str, force: bool) -> tuple[_Marker | None, Manifest | No
 
 
 def _work_in(work_dir: str | None, folder: str) -> str | None:
-    return work_dir and storage.join(work_dir, f"tokenmill-{hash_json(folder)[:16]}")
+    return work_dir and storage.join(storage.resolve(work_dir), f"tokenmill-{hash_json(folder)[:16]}")
 
 
 def own_paths(folder: str, execution: RunOptions) -> list[str]:

@@ -8,7 +8,8 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
-from tokenmill.pipeline.executor import Runner, RunOptions, library_versions, refuse_other_versions
+from tokenmill.options import RunOptions
+from tokenmill.pipeline.executor import Runner, library_versions, refuse_other_versions
 
 
 @contextlib.contextmanager

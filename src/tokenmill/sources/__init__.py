@@ -4,27 +4,10 @@
 turns a unit into batches of documents. Only `read` is costly, and it can run anywhere.
 """
 
+from tokenmill.options import ReadOptions
 from tokenmill.sources.batch import Batch, Reject
 from tokenmill.sources.detect import FileDescription, describe
 from tokenmill.sources.discover import find_inputs
 from tokenmill.sources.tasks import Task, cut, default_unit_bytes
-from tokenmill.sources.types import FORMATS, InputFile, Inputs, ReadOptions
+from tokenmill.sources.types import InputFile, Inputs
 from tokenmill.sources.units import Unit, read, units
-
-__all__ = [
-    "FORMATS",
-    "Batch",
-    "FileDescription",
-    "InputFile",
-    "Inputs",
-    "ReadOptions",
-    "Reject",
-    "Task",
-    "Unit",
-    "cut",
-    "default_unit_bytes",
-    "describe",
-    "find_inputs",
-    "read",
-    "units",
-]

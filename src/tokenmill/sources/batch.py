@@ -10,8 +10,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.errors import TokenmillError
+from tokenmill.options import ReadOptions
 from tokenmill.sources.fields import BadRecord, Field, conversation, decode, text_of
-from tokenmill.sources.types import BATCH_BYTES, FileLayout, ReadOptions
+from tokenmill.sources.types import BATCH_BYTES, FileLayout
 
 Positions = NDArray[np.int64]
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tokenmill.errors import TokenmillError
+from tokenmill.options import ReadOptions
 from tokenmill.sources import compression, fields, file_names
 from tokenmill.sources.readers import arrow, csv, iterables, json_values, jsonl
 from tokenmill.sources.streams import head_of, stored_blocks, utf8_blocks
-from tokenmill.sources.types import Feed, FileLayout, InputFile, Inputs, ReadOptions
+from tokenmill.sources.types import Feed, FileLayout, InputFile, Inputs
 
 Reopen = Callable[[], Iterator[bytes]]
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tokenmill.sources.types import FileLayout, InputFile, ReadOptions
+from tokenmill.options import ReadOptions
+from tokenmill.sources.types import FileLayout, InputFile
 
 Field = tuple[str, ...]
 

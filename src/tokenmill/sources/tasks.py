@@ -9,9 +9,10 @@ import xxhash
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
+from tokenmill.options import ReadOptions
 from tokenmill.sources import fields, file_names
 from tokenmill.sources.detect import expected_field, sniff
-from tokenmill.sources.types import Feed, FileLayout, InputFile, Inputs, ReadOptions
+from tokenmill.sources.types import Feed, FileLayout, InputFile, Inputs
 
 if TYPE_CHECKING:
     from tokenmill.sources.readers.parquet import RowGroup

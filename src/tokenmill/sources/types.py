@@ -1,56 +1,14 @@
 """What the parts of this package tell each other."""
 
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tokenmill import storage
-from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.errors import TokenmillError
 
-FORMATS = ("jsonl", "json", "csv", "tsv", "parquet", "arrow", "text")
 BATCH_BYTES = 8 << 20
-
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "0": "\0", "\\": "\\"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReadOptions:
-    text_field: str | None = None
-    input_format: str | None = None
-    encoding: str | None = None
-    text_delimiter: str | None = None
-    max_document_bytes: int = 256_000_000
-    prefer_chat: bool = False
-
-    def __post_init__(self) -> None:
-        if self.input_format not in (None, *FORMATS):
-            raise UsageError(f"--input-format is one of {', '.join(FORMATS)}, not {self.input_format!r}.")
-        for flag, value in (("--text-field", self.text_field), ("--text-delimiter", self.text_delimiter)):
-            if value is not None and not (isinstance(value, str) and value):
-                raise UsageError(f"{flag} needs some text, not {value!r}.")
-        if not isinstance(self.max_document_bytes, int) or self.max_document_bytes < 1:
-            raise UsageError(f"--max-document-bytes must be at least 1, not {self.max_document_bytes!r}.")
-        try:
-            "".encode("utf-8" if self.encoding is None else self.encoding)
-        except (LookupError, TypeError, ValueError):
-            raise UsageError(
-                f"--encoding {self.encoding!r} is unknown. Examples: utf-8, utf-16-le, cp1252, shift_jis."
-            ) from None
-
-    @property
-    def delimiter(self) -> bytes | None:
-        r"""The text delimiter. A shell passes '\n' as two characters, so the usual escapes are read."""
-        if self.text_delimiter is None:
-            return None
-        text = re.sub(r"\\([nrtf0\\])", lambda match: _ESCAPES[match[1]], self.text_delimiter)
-        return text.replace("\r\n", "\n").encode(errors="surrogateescape")
-
-    @property
-    def max_record_bytes(self) -> int:
-        """The most that is held of one record: a document, with room for its other fields."""
-        return self.max_document_bytes + (1 << 20)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import xxhash
 
+from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
 from tokenmill.sources.batch import Batch, merge, offsets_of
 from tokenmill.sources.compression import decompress
@@ -16,7 +17,7 @@ from tokenmill.sources.readers.iterables import read_items
 from tokenmill.sources.readers.text import read_text
 from tokenmill.sources.streams import utf8_blocks
 from tokenmill.sources.tasks import ByteRange, Files, RowGroups, Task, TaskInput, digest
-from tokenmill.sources.types import BATCH_BYTES, Feed, FileLayout, InputFile, ReadOptions
+from tokenmill.sources.types import BATCH_BYTES, Feed, FileLayout, InputFile
 
 # JSON is parsed when its unit is read, on any core. Other formats are parsed in finding where records end.
 Records = jsonl.Lines | Batch

@@ -29,36 +29,3 @@ from tokenmill.storage.reading import (
 )
 from tokenmill.storage.remote import AccessDenied
 from tokenmill.storage.versions import File, FileChanged, FileInfo, PinnedFile, path_of
-
-__all__ = [
-    "AccessDenied",
-    "File",
-    "FileChanged",
-    "FileInfo",
-    "PathLike",
-    "PinnedFile",
-    "atomic_write",
-    "check_unchanged",
-    "checksum_range",
-    "concatenate",
-    "exists",
-    "glob",
-    "info",
-    "infos",
-    "is_remote",
-    "is_web",
-    "join",
-    "list_files",
-    "one_revision",
-    "open_read",
-    "path_of",
-    "pin",
-    "read_bytes",
-    "read_into",
-    "read_range",
-    "redact",
-    "remove",
-    "remove_tree",
-    "resolve",
-    "write_bytes",
-]

@@ -8,24 +8,3 @@ from tokenmill.tokenizer.special_tokens import choose_eod, find_control, info, t
 from tokenmill.tokenizer.types import EncodedTexts, EngineMismatch, EngineUnusable, Tokenizer
 from tokenmill.tokenizer.unknown import count_lost_characters, count_unknown_tokens
 from tokenmill.tokenizer.vocabulary import token_bytes
-
-__all__ = [
-    "EncodedTexts",
-    "Encoder",
-    "EngineMismatch",
-    "EngineUnusable",
-    "Tokenizer",
-    "choose_eod",
-    "count_lost_characters",
-    "count_unknown_tokens",
-    "engine_names",
-    "find_control",
-    "info",
-    "load",
-    "open_encoder",
-    "provenance",
-    "reference",
-    "reference_in_child",
-    "token_bytes",
-    "token_text",
-]

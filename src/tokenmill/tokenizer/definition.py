@@ -9,7 +9,8 @@ import orjson
 import tokenizers
 
 from tokenmill import storage
-from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.errors import TokenmillError
+from tokenmill.options import check_option
 from tokenmill.tokenizer import cache, memory
 from tokenmill.tokenizer.types import Ids, TokenizerFile
 
@@ -78,14 +79,9 @@ def steps(component: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
                 yield from steps(inner)
 
 
-def check_special_tokens(special_tokens: str) -> None:
-    if special_tokens not in ("parse", "text"):
-        raise UsageError(f"--special-tokens must be 'parse' or 'text', not {special_tokens!r}.")
-
-
 def reference(tokenizer: TokenizerFile, special_tokens: str = "parse") -> tokenizers.Tokenizer:
     """What defines the right ids. It never truncates, pads, drops merges or adds a token of its own."""
-    check_special_tokens(special_tokens)
+    check_option("special_tokens", special_tokens)
     return _load_reference(tokenizer, special_tokens)
 
 

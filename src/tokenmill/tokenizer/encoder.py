@@ -10,9 +10,9 @@ import orjson
 import tokenizers
 import xxhash
 
-from tokenmill.errors import UsageError
+from tokenmill.options import check_option
 from tokenmill.tokenizer import cache, engines
-from tokenmill.tokenizer.definition import check_special_tokens, library_faults, reference_ids
+from tokenmill.tokenizer.definition import library_faults, reference_ids
 from tokenmill.tokenizer.parity.probes import all_probes
 from tokenmill.tokenizer.parity.sample import sample_ids
 from tokenmill.tokenizer.parity.unicode import UnicodeMismatches
@@ -39,8 +39,7 @@ _NONE = np.empty(0, np.int64)
 
 def engine_names(tokenizer: Tokenizer, choice: str) -> list[str]:
     """The engines to try, fastest first."""
-    if choice not in ("auto", "reference"):
-        raise UsageError(f"--engine must be 'auto' or 'reference', not {choice!r}.")
+    check_option("engine", choice)
     # How other models cut a word hangs on rounding and on whole graphemes, which no probe can settle.
     return [*engines.ENGINES, "reference"] if choice == "auto" and facts(tokenizer).is_bpe else ["reference"]
 
@@ -193,9 +192,8 @@ def open_encoder(
     tokenizer: Tokenizer, engine: str, *, special_tokens: str, check: str, threads: int
 ) -> Encoder:
     """Cheap after the first call in a process. Raises EngineUnusable if the engine cannot be trusted."""
-    check_special_tokens(special_tokens)
-    if check not in ("sample", "full"):
-        raise UsageError(f"--check must be 'sample' or 'full', not {check!r}.")
+    check_option("special_tokens", special_tokens)
+    check_option("check", check)
     return Encoder(tokenizer, engine, special_tokens, check, threads)
 
 

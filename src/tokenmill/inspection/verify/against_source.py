@@ -1,6 +1,5 @@
 """`verify --against-source`: the reference's ids for a sample of the source must be in the dataset."""
 
-import dataclasses
 import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -53,7 +52,7 @@ class _Build:
 
     @property
     def reading(self) -> sources.ReadOptions:
-        names = self.options.keys() & {field.name for field in dataclasses.fields(sources.ReadOptions)}
+        names = self.options.keys() & sources.ReadOptions.declared()
         given = {name: self.options[name] for name in names}
         return sources.ReadOptions(**given, prefer_chat="chat_template" in self.options)
 

@@ -3,7 +3,7 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tokenmill.dataset.split import padding_id
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import sidecar
 from tokenmill.formats.base import Format, OutputSplit, Shard
+from tokenmill.options import Redoes
 from tokenmill.packing.dropped import Dropped
 from tokenmill.pipeline.checkpoint import stage_folder
 from tokenmill.pipeline.executor import Runner, library_versions
@@ -85,8 +86,9 @@ def export_dataset(
 ) -> Manifest:
     spec, dtype = layout.spec, choose_dtype(layout, tokenized.vocab_size)
     has_rejects = bool(rejects and rejects.count)
-    shaping = replace(layout, license=None, source_dataset=())
-    plan = hash_json([tokenized.identity, vars(shaping), dtype.name, has_rejects, library_versions()])
+    plan = hash_json(
+        [tokenized.identity, layout.given(Redoes.EXPORT), dtype.name, has_rejects, library_versions()]
+    )
     arranged = arrange(runner, stage_folder(output.work, "arranged", plan), tokenized, layout)
     if not any(len(item.data.tokens) for item in arranged.values()):
         raise TokenmillError(f"The dataset would be empty: {why_empty(tokenized, arranged, layout)}")

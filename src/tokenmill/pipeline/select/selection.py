@@ -42,12 +42,12 @@ class Selection:
         self, job: TokenizeJob, inputs: Inputs, budget: int | Mapping[str, int] | None, rejects: RejectList
     ) -> None:
         self._job, self._inputs, self.rejects = job, inputs, rejects
-        self._names, self._splits_by_ratio = job.config.splits, bool(job.config.ratios)
+        self._names, self._splits_by_ratio = job.config.splits, bool(job.config.options.split_ratios)
         self._first_ends_all = isinstance(budget, int) and self._splits_by_ratio
         budgets = {self._names[0]: budget} if isinstance(budget, int) else budget or {}
         scratch = scratch_folder(job.folder)
         self._splits = [_GrowingSplit(budgets.get(name), Spool(END, scratch=scratch)) for name in self._names]
-        self._seen = SeenHashes(scratch) if job.config.dedup else None
+        self._seen = SeenHashes(scratch) if job.config.options.dedup else None
         self._lines_before: Counter[int] = Counter()
         self._keys = xxhash.xxh3_128()
         self.by_source = np.zeros((len(inputs.sources), 2), np.int64)  # documents, tokens

@@ -1,7 +1,6 @@
 """The first stage of a build, on the fastest engine whose work stands up to the check."""
 
 import contextlib
-import dataclasses
 import itertools
 from collections import Counter
 from dataclasses import replace
@@ -9,10 +8,10 @@ from typing import Any
 
 from tokenmill import progress, sources, storage
 from tokenmill import tokenizer as tokenizers
-from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.errors import TokenmillError
+from tokenmill.options import Redoes, usable_cores
 from tokenmill.pipeline.checkpoint import read_record, stage_folder, write_record
-from tokenmill.pipeline.executor import Runner, library_versions, usable_cores
+from tokenmill.pipeline.executor import Runner
 from tokenmill.pipeline.select.rejects import RejectList
 from tokenmill.pipeline.select.selection import Selection
 from tokenmill.pipeline.tokenize.encode import EncodeConfig
@@ -29,7 +28,7 @@ def tokenize(
     runner: Runner, work: str, plan: BuildPlan, notices: Notices
 ) -> tuple[TokenizedDataset, RejectList]:
     passed_over: dict[str, str] = {}
-    identities = {engine: _identity(replace(plan.config, engine=engine)) for engine in plan.engines}
+    identities = {engine: replace(plan.config, engine=engine).identity for engine in plan.engines}
     for engine in plan.engines:
         config, identity = replace(plan.config, engine=engine), identities[engine]
         # A resumed build must not go back to an engine that was caught out.
@@ -60,11 +59,6 @@ def tokenize(
     raise TokenmillError(f"No engine can run {plan.config.tokenizer.name}: {'; '.join(passed_over.values())}")
 
 
-def _identity(config: EncodeConfig) -> str:
-    settings = dataclasses.asdict(config) | {"tokenizer": config.tokenizer.content_hash}
-    return hash_json([settings, library_versions()])
-
-
 def _run(runner: Runner, folder: str, plan: BuildPlan, config: EncodeConfig) -> Selection:
     threads = runner.slots if runner.in_process else None
     if plan.inputs.feeds:  # they can be read only once, so learn first whether this engine will do
@@ -77,22 +71,29 @@ def _run(runner: Runner, folder: str, plan: BuildPlan, config: EncodeConfig) -> 
     job = TokenizeJob(config, folder, threads, rejects.limit, plan.rewrites_tokens)
     selection = Selection(job, plan.inputs, plan.options.max_tokens, rejects)
     sizes = [source.size for source in plan.inputs.sources]
-    most_tokens = plan.options.total_budget(config.splits)
+    most_tokens = _total_budget(plan.options.max_tokens, config.splits)
     progress.current.get().begin(
         "Tokenizing", None if None in sizes else sum(filter(None, sizes)), most_tokens
     )
     unit_bytes = sources.default_unit_bytes(plan.inputs, most_tokens)
-    tasks = sources.cut(plan.inputs, config.read, unit_bytes, selection.wants)
-    only_samples = config.engine != "reference" and config.check == "sample"
+    tasks = sources.cut(plan.inputs, config.options, unit_bytes, selection.wants)
+    only_samples = config.engine != "reference" and config.options.check == "sample"
     is_long = sum(filter(None, sizes)) > _LONG_INPUT_BYTES
     with contextlib.ExitStack() as stack:
         if threads and only_samples and is_long:
             stack.enter_context(
-                tokenizers.reference_in_child(config.tokenizer, config.special_tokens, threads)
+                tokenizers.reference_in_child(config.tokenizer, config.options.special_tokens, threads)
             )
         if resumed := feed(runner, job, tasks, selection):
             log.info("Reused %s tokenized unit%s of the earlier run.", f"{resumed:,}", "s" * (resumed > 1))
     return selection
+
+
+def _total_budget(budget: int | dict[str, int] | None, splits: tuple[str, ...]) -> int | None:
+    """Say about where the build ends. Splits after the first are taken to be small."""
+    if isinstance(budget, dict):
+        return sum(budget.values()) if splits[0] in budget else None
+    return budget
 
 
 def _warn_of_unread_inputs(plan: BuildPlan, selection: Selection, notices: Notices) -> None:
@@ -119,7 +120,7 @@ def _tokenized_dataset(
     tokenizer, splits = config.tokenizer, selection.finish()
     counts = sum((split.counts.seen for split in splits.values()), Counter[str]())
     tokenization = tokenizers.provenance(tokenizer, config.engine) | {
-        "check": config.check,
+        "check": config.options.check,
         "checked_documents": counts["checked_documents"],
         "reference_documents": counts["reference_documents"],
         "passed_over": passed_over,
@@ -129,7 +130,7 @@ def _tokenized_dataset(
     by_source = zip(plan.build_spec(plan.layout).inputs, selection.by_source.tolist(), strict=True)
     return TokenizedDataset(
         splits=splits,
-        identity=[identity, plan.options.max_tokens],
+        identity=[identity, plan.options.given(Redoes.EXPORT)],
         is_mapped=not storage.is_remote(work),
         has_conversations=counts["conversations"] > 0,
         vocab_size=tokenizer.vocab_size,

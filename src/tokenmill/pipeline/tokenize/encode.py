@@ -1,7 +1,7 @@
 """One batch of documents to tokens, with their separators, and a ledger line for each."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +11,12 @@ import xxhash
 
 from tokenmill import tokenizer as tokenizers
 from tokenmill.dataset.columns import Array, Ints, gather_pieces
+from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.dataset.split import CONVERSATION, ORIGIN
+from tokenmill.options import BuildOptions, Redoes
+from tokenmill.pipeline.executor import library_versions
 from tokenmill.pipeline.select.ledger import EMPTY, KEPT, LEDGER, NOTHING_TO_TRAIN, REJECTED
-from tokenmill.sources import Batch, ReadOptions, Reject
+from tokenmill.sources import Batch, Reject
 from tokenmill.sources.batch import join_texts, offsets_of, text_array
 from tokenmill.tokenizer import Encoder, Tokenizer
 from tokenmill.tokenizer.vocabulary import facts
@@ -28,24 +31,29 @@ class EncodeConfig:
 
     tokenizer: Tokenizer
     engine: str
-    check: str
-    special_tokens: str
+    options: BuildOptions
     eod: int | None
     bos: int | None
     dtype: str
-    read: ReadOptions
     chat: "ChatOptions | None"  # None: the tokenizer's default, if a conversation turns up
-    train_on: str
     splits: tuple[str, ...]
-    ratios: tuple[float, ...]  # of the splits, if documents are dealt out among them
-    split_seed: int
-    dedup: bool
-    keeps_ledger: bool
+
+    @property
+    def keeps_ledger(self) -> bool:
+        """Whether the driver will go through the documents one by one."""
+        return self.options.dedup or self.options.max_tokens is not None
+
+    @property
+    def identity(self) -> str:
+        """A hash of all this, under which finished units are kept."""
+        options = [self.options.given(Redoes.TOKENIZING), self.keeps_ledger]
+        settings = asdict(self) | {"tokenizer": self.tokenizer.content_hash, "options": options}
+        return hash_json([settings, library_versions()])
 
     def encoder(self, threads: int, special_tokens: str | None = None) -> Encoder:
-        mode: Any = special_tokens or self.special_tokens
+        mode = special_tokens or self.options.special_tokens
         return tokenizers.open_encoder(
-            self.tokenizer, self.engine, special_tokens=mode, check=self.check, threads=threads
+            self.tokenizer, self.engine, special_tokens=mode, check=self.options.check, threads=threads
         )
 
 
@@ -79,16 +87,16 @@ def encode_batch(batch: Batch, split: str, config: EncodeConfig, threads: int) -
     lines = np.zeros(len(batch.line), LEDGER)
     lines["source"], lines["drop_reason"] = batch.source, EMPTY
     # A record without content cannot be dealt out, and is counted in the first split.
-    lines["split"] = split_index = 0 if config.ratios else config.splits.index(split)
+    lines["split"] = split_index = 0 if config.options.split_ratios else config.splits.index(split)
     lines["repaired_surrogates"][batch.repaired] = 1
     encode = _encode_texts if batch.records is None else _encode_conversations
     at, texts, tokens, mask, refused = encode(batch, lines, config, threads)
     lines["text_bytes"][at] = np.diff(offsets_of(texts))
-    if config.dedup or config.ratios:
-        lines["hash"][at] = hashes = _hash_texts(texts, config.split_seed)
-    if config.ratios:
+    if config.options.dedup or config.options.split_ratios:
+        lines["hash"][at] = hashes = _hash_texts(texts, config.options.split_seed)
+    if config.options.split_ratios:
         lines["split"][at] = np.searchsorted(
-            np.cumsum(config.ratios)[:-1], hashes[:, 0] / 2.0**64, side="right"
+            np.cumsum(list(config.options.split_ratios.values()))[:-1], hashes[:, 0] / 2.0**64, side="right"
         )
     origins = np.zeros(len(at), ORIGIN)
     origins["source"], origins["line"] = batch.source[at], batch.line[at]
@@ -132,7 +140,9 @@ def _count_unspellable(
     lines: Array, at: Ints, texts: Any, ids: Array, offsets: Ints, config: EncodeConfig
 ) -> Ints:
     """Note what the vocabulary cannot spell. Returns each document's unknown tokens."""
-    unknown = tokenizers.count_unknown_tokens(config.tokenizer, texts, ids, offsets, config.special_tokens)
+    unknown = tokenizers.count_unknown_tokens(
+        config.tokenizer, texts, ids, offsets, config.options.special_tokens
+    )
     lines["unknown_tokens"][at] = unknown
     lines["lost_characters"][at] = tokenizers.count_lost_characters(config.tokenizer, texts)
     return unknown
@@ -156,7 +166,7 @@ def _encode_conversations(batch: Batch, lines: Array, config: EncodeConfig, thre
     from tokenmill import chat
 
     assert batch.records is not None
-    options = config.chat or chat.resolve_chat(config.tokenizer, None, config.train_on)
+    options = config.chat or chat.resolve_chat(config.tokenizer, None, config.options.train_on)
     encoder = config.encoder(threads, "parse")
     chats = chat.encode_records(
         batch.records,
@@ -165,7 +175,7 @@ def _encode_conversations(batch: Batch, lines: Array, config: EncodeConfig, thre
         options,
         eod=config.eod,
         bos=config.bos,
-        special_tokens=config.special_tokens,
+        special_tokens=config.options.special_tokens,
     )
     at, lengths = chats.kept, np.diff(chats.offsets)
     trained = np.zeros(len(at), np.int64)

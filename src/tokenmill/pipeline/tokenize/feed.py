@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tokenmill import progress, storage
-from tokenmill.pipeline.executor import LOOKAHEAD, Runner, usable_cores
+from tokenmill.options import usable_cores
+from tokenmill.pipeline.executor import LOOKAHEAD, Runner
 from tokenmill.pipeline.select.selection import Selection
 from tokenmill.pipeline.temp_shards import UnitRecord
 from tokenmill.pipeline.tokenize.worker import TokenizeJob, run_task, task_records
@@ -76,7 +77,9 @@ class _Feeder:
         stop = self._stops[task.split]
         # Duplicates and other splits' documents take no room, so then only the driver knows when to stop.
         most_tokens = (
-            None if job.config.dedup or job.config.ratios else self._selection.remaining_tokens(task.split)
+            None
+            if job.config.options.dedup or job.config.options.split_ratios
+            else self._selection.remaining_tokens(task.split)
         )
         if stop.path is None:
             future = runner.executor.submit(run_task, job, task, most_tokens, stop.event.is_set, emit)

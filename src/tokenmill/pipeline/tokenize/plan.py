@@ -10,9 +10,9 @@ from tokenmill import tokenizer as tokenizers
 from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.dataset.manifest import InputInfo
 from tokenmill.errors import UsageError
+from tokenmill.options import BuildOptions
 from tokenmill.pipeline.build_spec import BuildSpec
-from tokenmill.pipeline.layout import OutputLayout, check_split_names, choose_dtype, non_defaults
-from tokenmill.pipeline.options import BuildOptions
+from tokenmill.pipeline.layout import OutputLayout, check_split_names, choose_dtype
 from tokenmill.pipeline.tokenize.encode import EncodeConfig
 from tokenmill.progress import Notices
 from tokenmill.tokenizer import Tokenizer
@@ -24,10 +24,13 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class BuildPlan:
     inputs: sources.Inputs
-    options: BuildOptions
     layout: OutputLayout
     config: EncodeConfig  # with the first engine to try
     engines: list[str]
+
+    @property
+    def options(self) -> BuildOptions:
+        return self.config.options
 
     @property
     def rewrites_tokens(self) -> bool:
@@ -37,7 +40,7 @@ class BuildPlan:
 
     def build_spec(self, layout: OutputLayout) -> BuildSpec:
         tokenizer, chat = self.config.tokenizer, self.config.chat
-        options = {"tokenizer": tokenizer.name, **self.options.publishable(), **non_defaults(layout)}
+        options = {"tokenizer": tokenizer.name, **self.options.given(), **layout.given()}
         made_from = {"tokenizer": tokenizer.content_hash, "separator": str(self.config.eod)}
         if chat is not None:
             made_from["chat template"] = hash_json(dataclasses.asdict(chat))
@@ -57,7 +60,7 @@ def plan_build(
     layout: OutputLayout,
     notices: Notices,
 ) -> BuildPlan:
-    splits = options.split_names(inputs.splits)
+    splits = _split_names(options, inputs.splits)
     check_split_names(layout, splits)
     dtype = choose_dtype(layout, tokenizer.vocab_size)
     notices.add(layout.spec.check_dtype(dtype.name, tokenizer.vocab_size))
@@ -65,7 +68,7 @@ def plan_build(
     if options.bos and tokenizer.bos is None:
         raise UsageError(f"{tokenizer.name} has no BOS token. Leave out --bos.")
     firsts = {source.split: index for index, source in reversed(list(enumerate(inputs.sources)))}
-    is_chat = [sources.describe(inputs, index, options.read).is_chat for index in sorted(firsts.values())]
+    is_chat = [sources.describe(inputs, index, options).is_chat for index in sorted(firsts.values())]
     if tokenizer.adds_bos and not options.bos and not all(is_chat):
         notices.add(
             f"{tokenizer.name} normally puts a BOS token before a text, and none is added here. "
@@ -78,27 +81,34 @@ def plan_build(
             f"The Hub could not be asked whether {tokenizer.name} has further chat templates, such as one "
             "for tools. Those in the cache are used."
         )
-    engines = tokenizers.engine_names(tokenizer, options.engine)  # type: ignore[arg-type,unused-ignore]
+    engines = tokenizers.engine_names(tokenizer, options.engine)
     config = EncodeConfig(
         tokenizer=tokenizer,
         engine=engines[0],
-        check=options.check,
-        special_tokens=options.special_tokens,
+        options=options,
         eod=eod,
         bos=tokenizer.bos if options.bos else None,
         dtype=(
             dtype if layout.format == "native" else choose_dtype(OutputLayout(), tokenizer.vocab_size)
         ).name,
-        read=options.read,
         chat=_chat(tokenizer, options) if any(is_chat) or options.chat_template else None,
-        train_on=options.train_on,
         splits=splits,
-        ratios=tuple((options.split_ratios or {}).values()),
-        split_seed=options.split_seed,
-        dedup=options.dedup,
-        keeps_ledger=options.dedup or options.max_tokens is not None,
     )
-    return BuildPlan(inputs, options, layout, config, engines)
+    return BuildPlan(inputs, layout, config, engines)
+
+
+def _split_names(options: BuildOptions, given: tuple[str, ...]) -> tuple[str, ...]:
+    """Name the splits of the result, from those of the inputs."""
+    if options.split_ratios is not None and len(given) > 1:
+        raise UsageError(
+            f"--split-ratios splits one input, and these are split already ({', '.join(given)}). "
+            "Use one or the other."
+        )
+    names = tuple(options.split_ratios or given)
+    for name in options.max_tokens if isinstance(options.max_tokens, dict) else ():
+        if name not in names:
+            raise UsageError(f"--max-tokens names the split {name!r}, and the splits are {', '.join(names)}.")
+    return names
 
 
 def _chat(tokenizer: Tokenizer, options: BuildOptions) -> "ChatOptions":

@@ -57,7 +57,7 @@ def _tokenize(
     def batches() -> Iterator[sources.Batch]:
         nonlocal fault
         try:
-            yield from sources.read(unit, config.read)
+            yield from sources.read(unit, config.options)
         except TokenmillError as error:
             fault = error
 
@@ -116,7 +116,7 @@ def _stream_records(
     """This thread decompresses, and others tokenize."""
     pool, free_slots = _stream_pool(threads, os.getpid())
     pending: deque[futures.Future[UnitRecord]] = deque()
-    units, fault = sources.units(task, job.config.read), None
+    units, fault = sources.units(task, job.config.options), None
     try:
         while not stopped():
             with free_slots:  # wait until a run may be held
@@ -150,7 +150,7 @@ def task_records(
     if task.is_stream:
         yield from _stream_records(job, task, threads, stopped)
     elif not stopped():
-        for unit in sources.units(task, job.config.read):
+        for unit in sources.units(task, job.config.options):
             yield _run_unit(job, task.split, unit, threads, stopped)
 
 

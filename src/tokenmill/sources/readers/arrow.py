@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill import storage
+from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
 from tokenmill.sources.batch import Batch, Collector, from_column, leaf
 from tokenmill.sources.compression import BlockFile
 from tokenmill.sources.streams import opened
-from tokenmill.sources.types import FileLayout, InputFile, ReadOptions
+from tokenmill.sources.types import FileLayout, InputFile
 
 ARROW_FILE_MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"

@@ -11,10 +11,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
 from tokenmill.sources.batch import Batch, Collector, too_long
 from tokenmill.sources.compression import BlockFile
-from tokenmill.sources.types import Dialect, FileLayout, InputFile, ReadOptions
+from tokenmill.sources.types import Dialect, FileLayout, InputFile
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"  # for a single column, whose commas need no quotes

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
 from tokenmill.sources.batch import MAX_DEPTH, Batch, Collector
 from tokenmill.sources.readers.arrow import choose_columns, read_rows
-from tokenmill.sources.types import BATCH_BYTES, Feed, FileLayout, InputFile, ReadOptions
+from tokenmill.sources.types import BATCH_BYTES, Feed, FileLayout, InputFile
 
 
 def feed_of(items: Iterable[Any]) -> Feed:

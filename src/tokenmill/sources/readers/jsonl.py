@@ -16,6 +16,7 @@ import pyarrow.json
 from numpy.typing import NDArray
 
 from tokenmill import storage
+from tokenmill.options import ReadOptions
 from tokenmill.sources.batch import (
     MAX_DEPTH,
     Batch,
@@ -33,7 +34,7 @@ from tokenmill.sources.fields import BadRecord, Field, text_of
 from tokenmill.sources.readers import json_values
 from tokenmill.sources.readers.json_values import BOM, CLOSE, OPEN
 from tokenmill.sources.streams import CR, LF, find_byte, opened, whole_records
-from tokenmill.sources.types import BATCH_BYTES, FileLayout, InputFile, ReadOptions
+from tokenmill.sources.types import BATCH_BYTES, FileLayout, InputFile
 
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD]")
 _SPACE = b" \t\r"

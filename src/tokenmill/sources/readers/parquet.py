@@ -13,10 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill import storage
+from tokenmill.options import ReadOptions
 from tokenmill.sources.batch import Batch, refusal
 from tokenmill.sources.readers.arrow import arrow_faults, from_rows, is_needed
 from tokenmill.sources.streams import opened
-from tokenmill.sources.types import BATCH_BYTES, FileLayout, InputFile, ReadOptions
+from tokenmill.sources.types import BATCH_BYTES, FileLayout, InputFile
 
 _FETCH_BYTES = 32 << 20  # of a remote file: fetched at once, while as much again is being read
 _GAP_BYTES = 1 << 16  # unwanted bytes that cost less than another request

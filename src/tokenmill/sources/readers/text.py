@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tokenmill.options import ReadOptions
 from tokenmill.sources.batch import Batch, from_column, join_texts, offsets_of, refusal
 from tokenmill.sources.streams import LF, find_byte, whole_records
-from tokenmill.sources.types import FileLayout, ReadOptions
+from tokenmill.sources.types import FileLayout
 
 
 def read_text(

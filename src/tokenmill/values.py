@@ -1,0 +1,151 @@
+"""Parsing the values of options, which come as text from a shell and as numbers or mappings from Python."""
+
+import numbers
+import operator
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from tokenmill.errors import UsageError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Count = int | float | str
+
+_COUNT = re.compile(r"(\d[\d_]*\.?\d*(?:e\d{1,2})?)\s*([KMBGT]|[KMG]B)?", re.IGNORECASE)
+_POWERS = {"K": 3, "M": 6, "B": 9, "G": 9, "T": 12}
+_SPLIT_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+
+
+def flag(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
+def parse_count(keyword: str, value: Count, least: int = 1) -> int:
+    match = _COUNT.fullmatch(str(value).strip().replace("e+", "e"))
+    if match:
+        number = Decimal(match[1].replace("_", "")).scaleb(_POWERS[match[2][0].upper()] if match[2] else 0)
+        if number == int(number) and least <= number < 1 << 63:
+            return int(number)
+    raise UsageError(
+        f"{flag(keyword)} takes a whole number from {least} up, such as 4096, 10M or 1.5B, not {value!r}."
+    )
+
+
+def parse_count_or_zero(keyword: str, value: Count) -> int:
+    return parse_count(keyword, value, least=0)
+
+
+def parse_text(keyword: str, value: Any) -> str:
+    if not (isinstance(value, str) and value):
+        raise UsageError(f"{flag(keyword)} needs some text, not {value!r}.")
+    return value
+
+
+def parse_encoding(keyword: str, name: Any) -> Any:
+    try:
+        "".encode(name)
+    except (LookupError, TypeError, ValueError):
+        raise UsageError(
+            f"--encoding {name!r} is unknown. Examples: utf-8, utf-16-le, cp1252, shift_jis."
+        ) from None
+    return name
+
+
+def parse_executor(keyword: str, executor: Any) -> Any:
+    if executor not in ("local", "dask") and not hasattr(executor, "submit"):
+        raise UsageError(
+            "--executor takes local or dask (in Python also a distributed.Client or a "
+            f"concurrent.futures.Executor), not {executor!r}."
+        )
+    return executor
+
+
+def parse_seed(keyword: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise UsageError(f"{flag(keyword)} takes a whole number, not {value!r}.") from None
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if value not in tuple(choices):
+        raise UsageError(f"{name} takes one of {', '.join(choices)}, not {value!r}.")
+
+
+def _by_split(keyword: str, value: str | Mapping[str, Any], example: str) -> dict[str, Any]:
+    pairs = (
+        value.items()
+        if isinstance(value, Mapping)
+        else [item.partition("=")[::2] for item in str(value).split(",")]
+    )
+    parsed = {str(name).strip(): item for name, item in pairs}
+    if (
+        not parsed
+        or len(parsed) < len(pairs)
+        or "" in parsed.values()
+        or not all(map(_SPLIT_NAME.fullmatch, parsed))
+    ):
+        raise UsageError(f"{flag(keyword)} takes each split once, as in {example}, not {value!r}.")
+    return parsed
+
+
+def parse_ratios(keyword: str, value: str | Mapping[str, float]) -> dict[str, float]:
+    example = "train=0.98,val=0.02"
+    texts = _by_split(keyword, value, example)
+    try:
+        ratios = {name: float(share) for name, share in texts.items()}
+    except (TypeError, ValueError):
+        ratios = {}
+    if not (all(share > 0 for share in ratios.values()) and abs(sum(ratios.values()) - 1) <= 1e-6):
+        raise UsageError(
+            f"--split-ratios takes positive shares that add up to 1, as in {example}, not {value!r}."
+        )
+    return ratios
+
+
+def parse_budget(keyword: str, value: Count | Mapping[str, Count]) -> int | dict[str, int]:
+    if isinstance(value, Mapping) or (isinstance(value, str) and "=" in value):
+        counts = _by_split(keyword, value, "train=32B,val=10M")
+        return {name: parse_count(keyword, count) for name, count in counts.items()}
+    return parse_count(keyword, value)
+
+
+def as_stored(keyword: str, value: Any) -> Any:
+    """Spell a value for the manifest: a mapping as it is typed, which keeps its order, and no folders."""
+    if isinstance(value, dict):
+        return ",".join(f"{name}={item}" for name, item in value.items())
+    if keyword == "chat_template":
+        return os.path.basename(value)
+    return list(value) if isinstance(value, tuple) else value
+
+
+def parse_names(keyword: str, value: str | Sequence[str]) -> list[str]:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else list(value)
+
+
+def parse_dtype(name: Any) -> "np.dtype[Any]":
+    import numpy as np
+
+    try:
+        dtype: np.dtype[Any] | None = np.dtype(name)
+    except TypeError:
+        dtype = None
+    if dtype is None or dtype.kind not in "iu":
+        raise UsageError(f"{name!r} is no integer type. Use uint16, uint32 or int32.")
+    return dtype.newbyteorder("<")
+
+
+def whole_number(name: str, value: object, least: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise UsageError(f"{name} must be a whole number, not {value!r}.")
+    if least is not None and int(value) < least:
+        raise UsageError(f"{name} must be at least {least}, not {value}.")
+    return int(value)
+
+
+def optional_number(name: str, value: object, least: int) -> int | None:
+    return None if value is None else whole_number(name, value, least)
