@@ -3,13 +3,36 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.dataset.fingerprint import Digest
 from tokenmill.dataset.manifest import InputInfo, TokenizerInfo
-from tokenmill.dataset.split import Split
+from tokenmill.dataset.split import MASKS, Split, open_shard
+from tokenmill.storage.writer import Written
 
-if TYPE_CHECKING:
-    from tokenmill.pipeline.temp_shards import TempShard
+
+@dataclass(frozen=True)
+class TempShard:
+    """Its origins count sources, and in a byte range also lines, from the start of its unit."""
+
+    stem: str
+    split: int
+    documents: int
+    content: Digest
+    files: list[Written]
+
+    @property
+    def has_mask(self) -> bool:
+        return any(file.name.endswith(MASKS) for file in self.files)
+
+    def open(self, folder: str, dtype: str) -> Split:
+        path = storage.join(folder, self.stem)
+        return open_shard(
+            lambda suffix: path + suffix, np.dtype(dtype), self.content.length, self.documents, self.has_mask
+        )
 
 
 @dataclass
@@ -31,7 +54,7 @@ class TokenizedSplit:
     data: Split
     counts: Counts
     folder: str = ""
-    temp_shards: Sequence["TempShard"] = ()  # shards in `folder` that `data` begins with, in order
+    temp_shards: Sequence[TempShard] = ()  # shards in `folder` that `data` begins with, in order
 
 
 @dataclass(frozen=True, kw_only=True)

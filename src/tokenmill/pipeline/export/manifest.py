@@ -3,19 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from tokenmill.dataset.manifest import REJECTS, Accounts, SplitInfo
+from tokenmill.dataset.manifest import Accounts, SplitInfo
 from tokenmill.pipeline.export.arrange import ArrangedSplit
 from tokenmill.pipeline.layout import OutputLayout
+from tokenmill.pipeline.select.filters import DROP_REASONS
 from tokenmill.pipeline.tokenized import TokenizedDataset, TokenizedSplit
 from tokenmill.progress import Notices
 
-_REASONS = {
-    "empty": "empty",
-    "rejected": "rejected as bad",
-    "nothing_to_train": "conversations with nothing to train on",
-    "duplicate": "duplicates",
-    "overlong": "conversations longer than a row (raise --seq-len, or pass --overlong truncate)",
-}
 # Each takes the count, summed over the splits.
 _WARNINGS = {
     "separators_inside": "Separators that the text itself spells: {:,}. A trainer will take each for the "
@@ -29,11 +23,7 @@ _WARNINGS = {
     "messages_dropped": "Messages whose text or tool calls the chat template left out: {:,}. "
     "Choose one that can express them, with --chat-template.",
     "truncated_conversations": "Conversations that were longer than a row and lost their end: {:,}.",
-    "overlong": "Conversations dropped for being longer than a row: {:,}. "
-    "Raise --seq-len, or pass --overlong truncate.",
-    "nothing_to_train": "Conversations dropped for having nothing to train on: {:,}.",
-    "rejected": f"Bad lines left out: {{:,}}. They are listed in {REJECTS}.",
-}
+} | {reason.name: reason.warning for reason in reversed(DROP_REASONS) if reason.warning}
 
 
 def _accounts(by_reason: Mapping[str, int], lost: Counter[str]) -> Accounts:
@@ -97,13 +87,11 @@ def why_empty(
             f"{max(tails):,} tokens do not fill one row of {layout.geometry[0]:,}. "
             "Lower --seq-len, or pass --remainder pad."
         )
-    reasons_counted: Counter[str] = Counter()
+    dropped: Counter[str] = Counter()
     for name, item in arranged.items():
-        reasons_counted += tokenized.splits[name].counts.documents + item.drops.documents
+        dropped += tokenized.splits[name].counts.documents + item.drops.documents
     reasons = [
-        f"{reasons_counted[reason]:,} {reason}"
-        for reason, reason in _REASONS.items()
-        if reasons_counted[reason]
+        f"{dropped[reason.name]:,} {reason.description}" for reason in DROP_REASONS if dropped[reason.name]
     ]
     if reasons:
         return f"of the documents read, {', and '.join(reasons)}."

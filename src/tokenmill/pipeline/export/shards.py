@@ -3,14 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
 
 from tokenmill.dataset.blocks import cut_points
 from tokenmill.dataset.split import Split
 from tokenmill.formats.base import Format, Shard
-
-if TYPE_CHECKING:
-    from tokenmill.pipeline.temp_shards import TempShard
+from tokenmill.pipeline.tokenized import TempShard
 
 # A range is also a part of a multipart upload, which takes at least 5 MB and at most 10,000 of them.
 RANGE_TOKENS = 1 << 23
@@ -25,7 +22,7 @@ class ExportUnit:
     shard: Shard | None  # None: the split's index files
     start: int = 0
     stop: int = 0
-    ready: "TempShard | None" = None  # holds these tokens already
+    ready: TempShard | None = None  # holds these tokens already
 
     @property
     def key(self) -> str:
@@ -33,7 +30,7 @@ class ExportUnit:
 
 
 def plan_shards(
-    spec: Format, data: Split, shard_tokens: int | None, temp_shards: Sequence["TempShard"]
+    spec: Format, data: Split, shard_tokens: int | None, temp_shards: Sequence[TempShard]
 ) -> list[Shard]:
     total, size, cut = len(data.tokens), shard_tokens or spec.shard_tokens, spec.cut(data)
     if not total:
@@ -49,7 +46,7 @@ def plan_shards(
 
 
 def plan_units(
-    name: str, spec: Format, data: Split, shards: Sequence[Shard], temp_shards: Sequence["TempShard"]
+    name: str, spec: Format, data: Split, shards: Sequence[Shard], temp_shards: Sequence[TempShard]
 ) -> Iterator[ExportUnit]:
     starts = accumulate((temp_shard.content.length for temp_shard in temp_shards), initial=0)
     ready = {

@@ -1,4 +1,4 @@
-"""A line of accounts for every record that a unit read, and sums of those lines."""
+"""What a unit reports to the driver: a line of accounts for each record, their sums, and its files."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tokenmill.dataset.columns import Array
-from tokenmill.pipeline.tokenized import Counts
-
-DROP_REASONS = ("kept", "empty", "rejected", "nothing_to_train", "duplicate")
-KEPT, EMPTY, REJECTED, NOTHING_TO_TRAIN, DUPLICATE = range(len(DROP_REASONS))
+from tokenmill.errors import TokenmillError
+from tokenmill.pipeline.select.filters import EMPTY, KEPT, OUTCOMES
+from tokenmill.pipeline.tokenized import Counts, TempShard
+from tokenmill.storage.writer import Written
 
 # Summed over the kept documents into the manifest's `counts`.
 COUNTS = {
@@ -61,7 +61,7 @@ class UnitCounts:
 
 def _count(lines: Array, chosen: Array) -> Counts:
     counts = Counts()
-    for number, reason in enumerate(DROP_REASONS):
+    for number, reason in enumerate(OUTCOMES):
         if (having := chosen & (lines["drop_reason"] == number)).any():
             counts.documents[reason], counts.tokens[reason] = (
                 int(having.sum()),
@@ -74,3 +74,27 @@ def _count(lines: Array, chosen: Array) -> Counts:
         lost_characters=int(lines["lost_characters"][chosen & (lines["drop_reason"] == EMPTY)].sum())
     )
     return counts
+
+
+LEDGER_SUFFIX, REJECTS_SUFFIX = ".ledger", ".rejects"
+
+
+@dataclass(frozen=True)
+class UnitRecord:
+    key: str
+    size: int  # of its input
+    line_count: int
+    temp_shards: list[TempShard]
+    totals: UnitCounts
+    rejects: int
+    side_files: list[Written]  # its ledger and its rejects
+    resumed: bool = False
+    fault: TokenmillError | None = None  # of a file: the unit ends there, which only a budget can excuse
+
+    @property
+    def files(self) -> list[Written]:
+        return [*self.side_files, *(file for temp_shard in self.temp_shards for file in temp_shard.files)]
+
+    @property
+    def tokens(self) -> int:
+        return sum(temp_shard.content.length for temp_shard in self.temp_shards)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,14 +12,14 @@ from tokenmill.dataset.columns import Array, FileColumn
 from tokenmill.dataset.joining import head, join_splits, relocated
 from tokenmill.dataset.split import END, Split
 from tokenmill.dataset.spool import Spool
+from tokenmill.options import BuildOptions
 from tokenmill.packing.select import CHUNK_DOCUMENTS, select
 from tokenmill.pipeline.checkpoint import scratch_folder, spools_in
 from tokenmill.pipeline.select.dedup import SeenHashes
-from tokenmill.pipeline.select.ledger import DUPLICATE, EMPTY, KEPT, LEDGER, REJECTED, UnitCounts
+from tokenmill.pipeline.select.filters import DUPLICATE, EMPTY, KEPT, REJECTED
+from tokenmill.pipeline.select.ledger import LEDGER, LEDGER_SUFFIX, REJECTS_SUFFIX, UnitCounts, UnitRecord
 from tokenmill.pipeline.select.rejects import RejectList, read_rejects
-from tokenmill.pipeline.temp_shards import TempShard, UnitRecord
-from tokenmill.pipeline.tokenize.worker import LEDGER_SUFFIX, REJECTS_SUFFIX, TokenizeJob
-from tokenmill.pipeline.tokenized import Counts, TokenizedSplit
+from tokenmill.pipeline.tokenized import Counts, TempShard, TokenizedSplit
 from tokenmill.sources import Inputs, Task
 
 
@@ -38,16 +37,21 @@ class _GrowingSplit:
 
 
 class Selection:
+    """Takes the units in input order, and knows when each split has enough."""
+
     def __init__(
-        self, job: TokenizeJob, inputs: Inputs, budget: int | Mapping[str, int] | None, rejects: RejectList
+        self, folder: str, dtype: str, inputs: Inputs, splits: tuple[str, ...], options: BuildOptions
     ) -> None:
-        self._job, self._inputs, self.rejects = job, inputs, rejects
-        self._names, self._splits_by_ratio = job.config.splits, bool(job.config.options.split_ratios)
+        self._folder, self._dtype = folder, dtype  # of the temporary shards
+        self._inputs, self._names = inputs, splits
+        self.rejects = RejectList(options.on_error, options.max_rejects)
+        self._splits_by_ratio = options.split_ratios is not None
+        budget = options.max_tokens
         self._first_ends_all = isinstance(budget, int) and self._splits_by_ratio
-        budgets = {self._names[0]: budget} if isinstance(budget, int) else budget or {}
-        scratch = scratch_folder(job.folder)
-        self._splits = [_GrowingSplit(budgets.get(name), Spool(END, scratch=scratch)) for name in self._names]
-        self._seen = SeenHashes(scratch) if job.config.options.dedup else None
+        budgets = {splits[0]: budget} if isinstance(budget, int) else budget or {}
+        scratch = scratch_folder(folder)
+        self._splits = [_GrowingSplit(budgets.get(name), Spool(END, scratch=scratch)) for name in splits]
+        self._seen = SeenHashes(scratch) if options.dedup else None
         self._lines_before: Counter[int] = Counter()
         self._keys = xxhash.xxh3_128()
         self.by_source = np.zeros((len(inputs.sources), 2), np.int64)  # documents, tokens
@@ -77,7 +81,7 @@ class Selection:
         totals = record.totals if self._takes_whole(record) else self._sift(record)
         rejected = sum(counts.documents.get("rejected", 0) for counts in totals.splits.values())
         if rejected:
-            listed = read_rejects(storage.join(self._job.folder, record.key + REJECTS_SUFFIX))
+            listed = read_rejects(storage.join(self._folder, record.key + REJECTS_SUFFIX))
             for source, line, reason in itertools.islice(listed, rejected):
                 self.rejects.add(self._inputs.sources[task.sources[source]], first_line + line, reason)
         for number, counts in totals.splits.items():
@@ -91,7 +95,7 @@ class Selection:
             if temp_shard.split in totals.splits and totals.splits[temp_shard.split].documents.get("kept"):
                 split, part = (
                     self._splits[temp_shard.split],
-                    temp_shard.open(self._job.folder, self._job.config.dtype),
+                    temp_shard.open(self._folder, self._dtype),
                 )
                 split.temp_shards.append(temp_shard)
                 split.parts.append(relocated(part, task.sources[0], first_line))
@@ -110,7 +114,7 @@ class Selection:
     def _sift(self, record: UnitRecord) -> UnitCounts:
         """Go through the unit's ledger, and total what lies before the end of each budget."""
         count = sum(sum(counts.documents.values()) for counts in record.totals.splits.values())
-        ledger = FileColumn(storage.join(self._job.folder, record.key + LEDGER_SUFFIX), LEDGER, count)
+        ledger = FileColumn(storage.join(self._folder, record.key + LEDGER_SUFFIX), LEDGER, count)
         totals, before = UnitCounts(), [split.seen for split in self._splits]
         for lines in ledger.chunks(CHUNK_DOCUMENTS):
             stored = np.flatnonzero(lines["drop_reason"] == KEPT)
@@ -158,7 +162,7 @@ class Selection:
         return reasons
 
     def finish(self) -> dict[str, TokenizedSplit]:
-        spools, source_split = spools_in(self._job.folder), {}
+        spools, source_split = spools_in(self._folder), {}
         self._seen = None  # its file must be closed before the work folder can be removed on NFS
         for name, split in zip(self._names, self._splits, strict=True):
             kept = split.kept.finish()
@@ -169,7 +173,7 @@ class Selection:
                 data = head(data, split.counts.tokens["kept"])
             if not split.counts.seen["untrained_tokens"]:
                 data = replace(data, mask=None)
-            source_split[name] = TokenizedSplit(data, split.counts, self._job.folder, temp_shards)
+            source_split[name] = TokenizedSplit(data, split.counts, self._folder, temp_shards)
         return source_split
 
 

@@ -67,9 +67,8 @@ def _run(runner: Runner, folder: str, plan: BuildPlan, config: EncodeConfig) -> 
         copy = storage.join(folder, "tokenizer.json")
         storage.write_bytes(copy, storage.read_bytes(config.tokenizer.path))
         config = replace(config, tokenizer=replace(config.tokenizer, path=copy))
-    rejects = RejectList(plan.options.on_error, plan.options.max_rejects)
-    job = TokenizeJob(config, folder, threads, rejects.limit, plan.rewrites_tokens)
-    selection = Selection(job, plan.inputs, plan.options.max_tokens, rejects)
+    selection = Selection(folder, config.dtype, plan.inputs, config.splits, plan.options)
+    job = TokenizeJob(config, folder, threads, selection.rejects.limit, plan.rewrites_tokens)
     sizes = [source.size for source in plan.inputs.sources]
     most_tokens = _total_budget(plan.options.max_tokens, config.splits)
     progress.current.get().begin(

@@ -15,7 +15,8 @@ from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.dataset.split import CONVERSATION, ORIGIN
 from tokenmill.options import BuildOptions, Redoes
 from tokenmill.pipeline.executor import library_versions
-from tokenmill.pipeline.select.ledger import EMPTY, KEPT, LEDGER, NOTHING_TO_TRAIN, REJECTED
+from tokenmill.pipeline.select.filters import EMPTY, KEPT, REJECTED, Candidates, apply_filters
+from tokenmill.pipeline.select.ledger import LEDGER
 from tokenmill.sources import Batch, Reject
 from tokenmill.sources.batch import join_texts, offsets_of, text_array
 from tokenmill.tokenizer import Encoder, Tokenizer
@@ -86,7 +87,7 @@ class EncodedBatch:
 def encode_batch(batch: Batch, split: str, config: EncodeConfig, threads: int) -> EncodedBatch:
     lines = np.zeros(len(batch.line), LEDGER)
     lines["source"], lines["drop_reason"] = batch.source, EMPTY
-    # A record without content cannot be dealt out, and is counted in the first split.
+    # A record without content has no hash to be split by, and is counted in the first split.
     lines["split"] = split_index = 0 if config.options.split_ratios else config.splits.index(split)
     lines["repaired_surrogates"][batch.repaired] = 1
     encode = _encode_texts if batch.records is None else _encode_conversations
@@ -182,15 +183,13 @@ def _encode_conversations(batch: Batch, lines: Array, config: EncodeConfig, thre
     trained[lengths > 0] = (
         np.add.reduceat(chats.mask, chats.offsets[:-1][lengths > 0], dtype=np.int64) if len(chats.mask) else 0
     )
-    has_text = np.diff(offsets_of(chats.texts)) > 0
-    lines["drop_reason"][at] = np.where(has_text, np.where(trained > 0, KEPT, NOTHING_TO_TRAIN), EMPTY)
+    lines["outcome"][at] = apply_filters(Candidates(chats.texts, lengths, trained), config.options)
     lines["drop_reason"][[index for index, _ in chats.rejects]] = REJECTED
-    lines["tokens"][at], lines["untrained_tokens"][at] = lengths, lengths - trained
-    lines["conversations"][at], lines["reasoning_dropped"][at] = (
-        chats.is_conversation,
-        chats.reasoning_dropped,
-    )
+    lines["tokens"][at] = lengths
+    lines["untrained_tokens"][at] = lengths - trained
+    lines["conversations"][at] = chats.is_conversation
     _count_unspellable(lines, at, chats.texts, chats.ids, chats.offsets, config)
+    lines["reasoning_dropped"][at] = chats.reasoning_dropped
     lines["messages_dropped"][at] = chats.messages_dropped
     lines["checked_documents"][at[chats.checked]] = 1
     lines["reference_documents"][at[chats.routed]] = 1

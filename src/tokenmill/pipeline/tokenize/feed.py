@@ -14,8 +14,8 @@ from typing import Any
 from tokenmill import progress, storage
 from tokenmill.options import usable_cores
 from tokenmill.pipeline.executor import LOOKAHEAD, Runner
+from tokenmill.pipeline.select.ledger import UnitRecord
 from tokenmill.pipeline.select.selection import Selection
-from tokenmill.pipeline.temp_shards import UnitRecord
 from tokenmill.pipeline.tokenize.worker import TokenizeJob, run_task, task_records
 from tokenmill.sources import Task
 

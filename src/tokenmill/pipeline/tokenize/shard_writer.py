@@ -10,8 +10,8 @@ from tokenmill.dataset.fingerprint import Digest, digest
 from tokenmill.dataset.split import DOCS, END, MASK, MASKS, ORIGIN, TOKENS
 from tokenmill.dataset.spool import Spool
 from tokenmill.pipeline.checkpoint import scratch_folder
-from tokenmill.pipeline.temp_shards import TempShard
 from tokenmill.pipeline.tokenize.encode import EncodedDocuments
+from tokenmill.pipeline.tokenized import TempShard
 from tokenmill.storage.writer import Sink, Writer
 
 

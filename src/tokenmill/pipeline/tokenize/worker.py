@@ -16,14 +16,12 @@ import numpy as np
 from tokenmill import sources, storage
 from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.checkpoint import run_once
-from tokenmill.pipeline.select.ledger import KEPT, UnitCounts
-from tokenmill.pipeline.temp_shards import UnitRecord
+from tokenmill.pipeline.select.filters import KEPT
+from tokenmill.pipeline.select.ledger import LEDGER_SUFFIX, REJECTS_SUFFIX, UnitCounts, UnitRecord
 from tokenmill.pipeline.tokenize.encode import EncodeConfig, encode_batch
 from tokenmill.pipeline.tokenize.shard_writer import ShardWriter
 from tokenmill.sources.batch import MANY_REJECTS
 from tokenmill.storage.writer import Sink
-
-LEDGER_SUFFIX, REJECTS_SUFFIX = ".ledger", ".rejects"
 
 
 @dataclass(frozen=True)
