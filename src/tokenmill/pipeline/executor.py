@@ -4,8 +4,9 @@ import concurrent.futures as futures
 import contextlib
 import importlib.metadata
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from tokenmill._version import __version__
@@ -18,7 +19,7 @@ R = TypeVar("R")
 # What decides ids and bytes. They go into the manifest, and workers must have the same.
 _LIBRARIES = ("gigatoken", "splintr-rs", "tokenizers", "jinja2", "numpy", "pyarrow", "array-record")
 # So that one slow unit does not leave the other workers idle.
-LOOKAHEAD = 4
+_LOOKAHEAD = 4
 
 
 @dataclass(frozen=True)
@@ -31,24 +32,28 @@ class Runner:
         return Shared(value) if self.in_process else Shared.through(folder, value)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Results in order, with a bounded number in flight. Nothing is still running when it ends."""
-        pending: deque[futures.Future[R]] = deque()
-        with self.settling(pending):
-            for item in items:
-                pending.append(self.executor.submit(function, item))
-                if len(pending) >= self.slots * LOOKAHEAD:
-                    yield pending[0].result()
-                    pending.popleft()
-            while pending:
-                yield pending[0].result()
-                pending.popleft()
+        """Yield the results in order, with a bounded number under way. Nothing still runs when it ends."""
+        with self.submitting() as submit:
+            started = in_order(items, partial(submit, function), lambda _, pending: self.is_busy(pending))
+            yield from (future.result() for future in started)
+
+    def is_busy(self, pending: Sized) -> bool:
+        return len(pending) >= self.slots * _LOOKAHEAD
 
     @contextlib.contextmanager
-    def settling(self, pending: Sequence[futures.Future[Any]]) -> Iterator[None]:
-        """On leaving, wait for those that have begun, so that none writes after its folder is gone."""
+    def submitting(self) -> Iterator[Callable[..., futures.Future[Any]]]:
+        """Yield `submit`. On leaving, wait for what has begun, so that nothing writes to a removed folder."""
+        unfinished: dict[futures.Future[Any], None] = {}
+
+        def submit(*call: Any) -> futures.Future[Any]:
+            future = self.executor.submit(*call)
+            unfinished[future] = None
+            future.add_done_callback(unfinished.pop)
+            return future
+
         wait = True
         try:
-            yield
+            yield submit
         except KeyboardInterrupt:
             wait = self.in_process
             raise
@@ -56,9 +61,34 @@ class Runner:
             raise lost_worker(error) from None
         finally:
             # Dask would report a running task as cancelled, and let it run on.
-            begun = [item for item in pending if not ((self.in_process or not wait) and item.cancel())]
+            begun = [
+                item for item in list(unfinished) if not ((self.in_process or not wait) and item.cancel())
+            ]
             if wait:
                 futures.wait(begun)
+
+
+def in_order(
+    items: Iterable[T], start: Callable[[T], R], must_wait: Callable[[T, Sequence[R]], bool]
+) -> Iterator[R]:
+    """Start each item, and yield what `start` returned in the same order.
+
+    While `must_wait(item, pending)`, the oldest is yielded first. An error of `items` comes after all before
+    it, since those may be all that the caller needs.
+    """
+    pending: deque[R] = deque()
+    try:
+        for item in items:
+            while pending and must_wait(item, pending):
+                yield pending.popleft()
+            pending.append(start(item))
+            del item  # it may be large
+    except Exception:
+        while pending:
+            yield pending.popleft()
+        raise
+    while pending:
+        yield pending.popleft()
 
 
 def lost_worker(error: BaseException) -> TokenmillError:

@@ -7,7 +7,6 @@ import json
 import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 
@@ -16,6 +15,7 @@ import numpy as np
 from tokenmill import sources, storage
 from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.checkpoint import run_once
+from tokenmill.pipeline.executor import Runner, in_order
 from tokenmill.pipeline.select.filters import KEPT
 from tokenmill.pipeline.select.ledger import LEDGER_SUFFIX, REJECTS_SUFFIX, UnitCounts, UnitRecord
 from tokenmill.pipeline.tokenize.encode import EncodeConfig, encode_batch
@@ -113,32 +113,26 @@ def _stream_records(
 ) -> Iterator[UnitRecord]:
     """This thread decompresses, and others tokenize."""
     pool, free_slots = _stream_pool(threads, os.getpid())
-    pending: deque[futures.Future[UnitRecord]] = deque()
-    units, fault = sources.units(task, job.config.options), None
-    try:
+
+    def held_units() -> Iterator[sources.Unit]:
         while not stopped():
-            with free_slots:  # wait until a run may be held
+            with free_slots:  # wait until a unit may be held
                 pass
-            try:
-                unit = next(units)
-            except StopIteration:
-                break
-            except Exception as error:  # reported after the units before it, which may fill the budget
-                fault = error
-                break
-            free_slots.acquire()
-            pending.append(pool.submit(_run_unit, job, task.split, unit, threads, stopped))
-            pending[-1].add_done_callback(lambda _: free_slots.release())
+            if (unit := next(units, None)) is None:
+                return
+            yield unit
             del unit
-            while pending and pending[0].done():
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-        if fault:
-            raise fault
-    finally:
-        futures.wait(pending)
-        units.close()
+
+    def start(unit: sources.Unit) -> futures.Future[UnitRecord]:
+        free_slots.acquire()
+        future = submit(_run_unit, job, task.split, unit, threads, stopped)
+        future.add_done_callback(lambda _: free_slots.release())
+        return future
+
+    units = sources.units(task, job.config.options)
+    with contextlib.closing(units), Runner(pool, threads, in_process=True).submitting() as submit:
+        for future in in_order(held_units(), start, lambda _, pending: pending[0].done()):
+            yield future.result()
 
 
 def task_records(
