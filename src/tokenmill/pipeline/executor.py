@@ -12,12 +12,20 @@ from typing import Any, TypeVar
 from tokenmill._version import __version__
 from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.checkpoint import Shared
+from tokenmill.tokenizer.engines import ENGINES
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 # What decides ids and bytes. They go into the manifest, and workers must have the same.
-_LIBRARIES = ("gigatoken", "splintr-rs", "tokenizers", "jinja2", "numpy", "pyarrow", "array-record")
+_LIBRARIES = (
+    *(engine.package for engine in ENGINES.values()),
+    "tokenizers",
+    "jinja2",
+    "numpy",
+    "pyarrow",
+    "array-record",
+)
 # So that one slow unit does not leave the other workers idle.
 _LOOKAHEAD = 4
 

@@ -10,7 +10,7 @@ import orjson
 import tokenizers
 
 from tokenmill.tokenizer import cache
-from tokenmill.tokenizer.definition import read_parts, reference, steps
+from tokenmill.tokenizer.definition import assemble, read_parts, reference, steps
 from tokenmill.tokenizer.types import TokenizerFile
 
 SPACE_MARK = "▁"
@@ -144,3 +144,10 @@ def _learn_facts(file: TokenizerFile) -> TokenizerFacts:
 def facts(file: TokenizerFile) -> TokenizerFacts:
     name = cache.entry_name("facts", file.content_hash, tokenizers.__version__)
     return TokenizerFacts(**orjson.loads(cache.remember(name, lambda: orjson.dumps(_learn_facts(file)))))
+
+
+def engine_definition(file: TokenizerFile, special_tokens: str) -> bytes:
+    """The engines believe the ids in the file, which the reference does not, and match every added token."""
+    settings, model = read_parts(file)
+    added = [token for token in facts(file).added_tokens if special_tokens == "parse" or not token["special"]]
+    return assemble(settings | {"added_tokens": added}, model)

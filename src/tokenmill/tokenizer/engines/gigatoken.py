@@ -1,34 +1,19 @@
-"""The fast engines behind one call. Nothing here vouches for their ids."""
+"""gigatoken: the fastest engine, whose caches must be kept in bounds."""
 
 import functools
 import os
 import threading
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from tokenmill.tokenizer import memory
-from tokenmill.tokenizer.definition import assemble, read_parts
-from tokenmill.tokenizer.texts import Texts, flatten
+from tokenmill.tokenizer.texts import Texts
 from tokenmill.tokenizer.types import Ids, Indices, TokenizerFile
-from tokenmill.tokenizer.vocabulary import facts
+from tokenmill.tokenizer.vocabulary import engine_definition
 
 _SMALL_BATCH_BYTES = 256 << 10
 _GIANT_BATCH_BYTES = 32 << 20
-
-
-class Engine(Protocol):
-    def encode(self, texts: Texts, threads: int) -> tuple[Ids, Indices]: ...
-
-
-def _definition(file: TokenizerFile, special_tokens: str) -> bytes:
-    """The engines believe the ids in the file, which the reference does not, and match every added token."""
-    settings, model = read_parts(file)
-    added = [token for token in facts(file).added_tokens if special_tokens == "parse" or not token["special"]]
-    return assemble(settings | {"added_tokens": added}, model)
-
-
 _pool_lock = threading.Lock()
 _pool_owner: int | None = None
 
@@ -48,8 +33,10 @@ def _has_pool(backend: Any, threads: int) -> bool:
 
 
 class Gigatoken:
+    package = "gigatoken"
+
     def __init__(self, file: TokenizerFile, special_tokens: str) -> None:
-        self._definition = functools.partial(_definition, file, special_tokens)
+        self._definition = functools.partial(engine_definition, file, special_tokens)
         self._turn = threading.Condition()
         self._calls = 0
         self._is_full = False
@@ -97,25 +84,3 @@ class Gigatoken:
             ak.Array(documents), parallel=wants_pool and _has_pool(backend, threads)
         ).layout
         return np.asarray(rows.content.data), np.asarray(rows.offsets.data, np.int64)
-
-
-class Splintr:
-    def __init__(self, file: TokenizerFile, special_tokens: str) -> None:
-        import splintr
-
-        self._backend = splintr.from_json_bytes(_definition(file, special_tokens))
-
-    def encode(self, texts: Texts, threads: int) -> tuple[Ids, Indices]:
-        # A document a call stays on the caller's thread, without the GIL, and needs no pool.
-        rows = (self._backend.encode_flat(texts.string(index)) for index in range(len(texts)))
-        return flatten([np.frombuffer(row, "<u4") for row in rows])
-
-
-ENGINES: dict[str, Callable[[TokenizerFile, str], Engine]] = {"gigatoken": Gigatoken, "splintr": Splintr}
-
-
-@functools.cache
-def version(engine: str) -> str:
-    from importlib import metadata
-
-    return metadata.version({"splintr": "splintr-rs", "reference": "tokenizers"}.get(engine, engine))
