@@ -16,7 +16,7 @@ from tokenmill.dataset.columns import Array, Column, Ints, Joined, cut_pieces, g
 from tokenmill.dataset.split import Split
 from tokenmill.dataset.views import Progression
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
+from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.probing import damaged, settle_dtype
 from tokenmill.formats.riegeli import PlainRecords
 from tokenmill.formats.split_names import group_by_split
@@ -180,8 +180,29 @@ def _check_dtype(dtype: str, vocab_size: int) -> None:
     _library()  # before anything is tokenized
 
 
+_CARD = CardText(
+    readers="Grain",
+    layout="Each record is one row: {row_len} {dtype} ids as bare bytes, not a `tf.train.Example`.",
+    library="Grain (`pip install grain`)",
+    code="""
+from pathlib import Path
+
+import grain
+import numpy as np
+
+shards = sorted(map(str, Path(path).glob("{folder}shard_*.arrayrecord")))
+source = grain.sources.ArrayRecordDataSource(shards)
+rows = grain.MapDataset.source(source).map(lambda record: np.frombuffer(record, "{dtype}"))
+batches = rows.shuffle(seed=0).batch(8)
+ids = rows[0]
+""",
+)
+
 FORMAT = Format(
     name="arrayrecord",
+    suffixes=_SUFFIXES[:1],
+    card=_CARD,
+    is_mapped=False,
     dtypes=("uint16", "uint32", "int32", "int64"),
     default_dtypes=("int32",),
     rows="required",

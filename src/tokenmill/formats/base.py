@@ -11,6 +11,7 @@ from tokenmill import storage
 from tokenmill.dataset.blocks import Block, Cut, padded_rows, row_lengths, span_range
 from tokenmill.dataset.columns import Array
 from tokenmill.dataset.split import Hints, Split
+from tokenmill.options import OutputOptions
 from tokenmill.storage.writer import Sink
 
 
@@ -100,13 +101,37 @@ class SplitFiles:
         return [name for name in self.sizes if name.endswith(suffix)]
 
 
+@dataclass(frozen=True, kw_only=True)
+class CardText:
+    """What the dataset card says of a format."""
+
+    readers: str  # who reads these files
+    layout: str  # their bytes. May use {dtype}, {row_len} and {unit}
+    mask: str = ""  # likewise, their loss mask
+    best_fit: str = (
+        "The rest of a row is padding. `.row_ends` and `.document_ends` hold the exclusive end of "
+        "each row and each document (int64, in tokens, padding not counted)."
+    )
+    library: str = "NumPy"  # that `code` needs
+    # Python that reads the folder `path` and leaves a first sample in `ids`. `hub.card_code` fills it in:
+    # {split}, {stem} and {folder} of the first file, {dtype}, {dtype_name}, {token_size}, {width},
+    # {width_less_one}.
+    code: str
+    code_with_mask: str | None = None
+    data_files: str | None = None  # the pattern of a {split}'s files, if the Hub's viewer can show them
+
+
 def _no_index(target: OutputSplit, shards: Sequence[Shard], sink: Sink) -> None:
     """Most formats need no files beyond their shards."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
+    """An output format: what it can hold, and the functions that write, recognise and read it."""
+
     name: str
+    suffixes: tuple[str, ...]  # of a shard's files, that of the tokens first
+    card: CardText
     dtypes: tuple[str, ...]
     default_dtypes: tuple[str, ...]  # the first that holds the highest id is taken
     rows: Literal["required", "optional", "never"]
@@ -121,6 +146,11 @@ class Format:
     shard_tokens: int | None = None  # the default. None: one shard a split
     merges_short_shard: bool = False
     writes_ranges: bool = False  # parts of a shard can be written side by side
+    is_store: bool = False  # its shards are those of the tokenizing stage, and it keeps their origins
+    is_mapped: bool = True  # tokens can be read at random, with no decoding
+    shards_stand_alone: bool = True  # one can be read without the others
+    check_options: Callable[[OutputOptions], None] = lambda options: None  # refuses what it cannot do
+    check_split_name: Callable[[str], None] = lambda name: None
     # Refuses, or warns of, a dtype for a vocabulary of the given size.
     check_dtype: Callable[[str, int], str | None] = lambda dtype, vocab_size: None
 
@@ -132,6 +162,8 @@ class Format:
     # From a folder and the sizes of the files in it: the files of each split, if they are of this format.
     recognise: Callable[[str, Mapping[str, int]], dict[str, list[str]]]
     read: Callable[[SplitFiles], Split]
+    # From the folder of one data file: the dataset's folder, if the file cannot be read without that.
+    folder_of: Callable[[str], str | None] = lambda folder: None
     # For `verify`: raises at a fault in an index that only the format's own reader goes by.
     check_index: Callable[[SplitFiles], None] = lambda files: None
 

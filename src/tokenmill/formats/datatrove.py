@@ -11,7 +11,7 @@ from tokenmill.dataset.blocks import Block, padded_rows, row_lengths
 from tokenmill.dataset.columns import FileColumn, Ints
 from tokenmill.dataset.joining import join_splits
 from tokenmill.dataset.split import END, MASK, Split
-from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
+from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.indexes import checked_bounds
 from tokenmill.formats.probing import bare_dtype, bare_tokens, damaged, expect_size, read_whole, stated_dtype
 from tokenmill.formats.split_names import group_by_split
@@ -118,8 +118,29 @@ def _check_dtype(dtype: str, vocab_size: int) -> str | None:
     )
 
 
+_CARD = CardText(
+    readers="datatrove and nanotron",
+    layout=(
+        "A `.ds` file holds {dtype} ids with no header. Its `.ds.index` holds each document's exclusive "
+        "end (uint64, in tokens), and its `.ds.metadata` names the tokenizer and the bytes a token."
+    ),
+    mask=(
+        "A `.ds.loss` file has a byte for each token: 1 where it is trained, else 0. datatrove's reader "
+        "does not apply it."
+    ),
+    library="datatrove (`pip install datatrove torch`)",
+    code="""
+from datatrove.utils.dataset import DatatroveFolderDataset
+
+rows = DatatroveFolderDataset(f"{{path}}/{split}", seq_len={width_less_one}, token_size={token_size})
+ids = rows[0]["input_ids"]
+""",
+)
+
 FORMAT = Format(
     name="datatrove",
+    suffixes=(".ds", ".ds.index", ".ds.metadata", ".ds.loss"),
+    card=_CARD,
     dtypes=("uint16", "uint32"),
     default_dtypes=("uint16", "uint32"),
     rows="optional",

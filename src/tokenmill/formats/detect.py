@@ -14,7 +14,10 @@ from tokenmill.formats.table import FORMATS
 
 # How far below its manifest a data file can lie.
 _DEPTH = 3
-_DATA_SUFFIXES = (".bin", ".idx", ".tokens", ".ds", ".parquet", ".arrayrecord", ".array_record")
+_SIDECARS = (sidecar.ROWS, sidecar.DOCUMENTS)
+_SUFFIXES = tuple(
+    sorted({suffix for format in FORMATS.values() for suffix in format.suffixes}, key=len, reverse=True)
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ def find_dataset(path: storage.PathLike) -> StoredDataset:
     if posixpath.basename(path) == MANIFEST:
         path = posixpath.dirname(path)
     # A web server cannot say what is a folder, and on the Hub asking is an API call.
-    if storage.is_remote(path) and not path.endswith(_DATA_SUFFIXES) and (ours := _find_ours(path, path)):
+    if storage.is_remote(path) and not path.endswith(_SUFFIXES) and (ours := _find_ours(path, path)):
         return ours
     found = storage.info(path)
     if found is None and storage.exists(path + ".idx"):  # Megatron names a dataset by its prefix
@@ -102,7 +105,9 @@ def _ours(folder: str, manifest: Manifest, within: str) -> StoredDataset:
 
 
 def _one_shard(folder: str, manifest: Manifest, name: str) -> StoredDataset:
-    if manifest.format == "forager" or any(split.padding for split in manifest.splits.values()):
+    if not FORMATS[manifest.format].shards_stand_alone or any(
+        split.padding for split in manifest.splits.values()
+    ):
         raise TokenmillError(
             f"{storage.redact(storage.join(folder, name))} cannot be read apart from its dataset. "
             f"Open {storage.redact(folder)} instead."
@@ -116,13 +121,19 @@ def _one_shard(folder: str, manifest: Manifest, name: str) -> StoredDataset:
     )
 
 
+def shard_stem(name: str) -> str:
+    """Return what the files of one shard have in common: the name without a format's suffix."""
+    return next(
+        (name.removesuffix(suffix) for suffix in (*_SUFFIXES, *_SIDECARS) if name.endswith(suffix)), name
+    )
+
+
 def recognise(folder: str, sizes: Mapping[str, int]) -> StoredDataset | None:
     for format in FORMATS.values():
         if groups := format.recognise(folder, sizes):
             files = {split: {name: sizes.get(name, -1) for name in names} for split, names in groups.items()}
             for split, names in files.items():
-                stem = posixpath.basename(split)
-                bounds = (stem + sidecar.ROWS, stem + sidecar.DOCUMENTS)
+                bounds = [posixpath.basename(split) + suffix for suffix in _SIDECARS]
                 names.update(
                     {name: size for name, size in sizes.items() if posixpath.basename(name) in bounds}
                 )
@@ -136,10 +147,9 @@ def visible_files(folder: str) -> dict[str, int]:
 
 
 def _foreign(folder: str, file: str | None) -> StoredDataset:
-    if file and posixpath.basename(folder) == "tokenized-samples":  # its index lies beside this folder
-        index = storage.join(posixpath.dirname(folder), "index", "file_location.txt")
-        if storage.exists(index) and len(storage.read_bytes(index).splitlines()) == 1:
-            return _foreign(posixpath.dirname(folder), None)
+    for format in FORMATS.values() if file else ():
+        if whole := format.folder_of(folder):
+            return _foreign(whole, None)
     sizes = visible_files(folder) if file is None else _file_and_companions(folder, file)
     if sizes.keys() & {MANIFEST, INCOMPLETE}:  # they were refused, and are now known to be there
         refuse_unfinished(folder)
@@ -160,15 +170,10 @@ def _foreign(folder: str, file: str | None) -> StoredDataset:
 
 
 def _file_and_companions(folder: str, file: str) -> dict[str, int]:
-    stem, suffix = posixpath.splitext(file)
-    companions = {
-        ".bin": [".idx", sidecar.ROWS, sidecar.DOCUMENTS],
-        ".idx": [".bin"],
-        ".tokens": [".docs", ".mask"],
-        ".ds": [".ds.index", ".ds.metadata", ".ds.loss"],
-    }
+    stem = shard_stem(file)
+    suffixes = [format.suffixes for format in FORMATS.values() if file.endswith(format.suffixes)]
     sizes = {}
-    for name in [stem + end for end in [suffix, *companions.get(suffix, [])]]:
+    for name in dict.fromkeys([file, *(stem + end for ends in (*suffixes, _SIDECARS) for end in ends)]):
         with contextlib.suppress(
             *[storage.AccessDenied] * storage.is_web(folder)
         ):  # its word for a missing file

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill import storage
 from tokenmill.dataset.blocks import Block
 from tokenmill.dataset.columns import FileColumn
 from tokenmill.dataset.split import MASK, Split
 from tokenmill.dataset.views import Progression, Reinterpreted, Transformed, strided
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
+from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.indexes import CHUNK, DamagedIndex
 from tokenmill.formats.probing import bare_dtype, bare_tokens, damaged, expect_size, read_whole, stated_dtype
 from tokenmill.formats.raw import write_bare
@@ -175,6 +176,18 @@ def _read(files: SplitFiles) -> Split:
     return Split(tokens=bare_tokens(files, names, dtype), row_len=width, seq_len=width)
 
 
+def _folder_of(folder: str) -> str | None:
+    """Find the folder of a split's only data file, whose index lies beside `tokenized-samples`."""
+    parent, name = posixpath.split(folder)
+    index = storage.join(parent, _FILES)
+    is_only = (
+        name == "tokenized-samples"
+        and storage.exists(index)
+        and len(storage.read_bytes(index).splitlines()) == 1
+    )
+    return parent if is_only else None
+
+
 def _check_dtype(dtype: str, vocab_size: int) -> str | None:
     if dtype == "uint32":
         return None
@@ -184,8 +197,39 @@ def _check_dtype(dtype: str, vocab_size: int) -> str | None:
     )
 
 
+_CARD = CardText(
+    readers="Data Forager",
+    layout=(
+        "The files in `tokenized-samples` hold rows of {row_len} {dtype} ids with no header. "
+        "`index/file_location.txt` lists those files, and `index/sample_locations.bin` holds three uint64 "
+        "a row: file number, byte offset and byte length."
+    ),
+    mask=(
+        "Each row is followed by its `loss_mask`, a byte for each token, in which **1 means ignore**. "
+        "`index/sample_schema.json` gives the offsets."
+    ),
+    library="Data Forager (`pip install data-forager`)",
+    code="""
+import numpy as np
+from data_forager.datasets.tokens import TokensDataset
+
+rows = TokensDataset.create_from_index_on_filesystem(f"{{path}}/{split}", token_dtype=np.{dtype_name})
+ids = rows[0]
+""",
+    code_with_mask="""
+from data_forager.datasets.tokens_with_aux import TokensWithAuxDataset
+
+rows = TokensWithAuxDataset.create_from_index_on_filesystem(f"{{path}}/{split}")
+ids, ignored = rows[0]["tokens"], rows[0]["loss_mask"]
+""",
+)
+
 FORMAT = Format(
     name="forager",
+    suffixes=(".bin",),
+    card=_CARD,
+    shards_stand_alone=False,
+    folder_of=_folder_of,
     dtypes=("uint16", "uint32"),
     default_dtypes=("uint32",),
     rows="required",

@@ -10,7 +10,7 @@ from tokenmill.dataset.blocks import Block
 from tokenmill.dataset.columns import FileColumn, Joined
 from tokenmill.dataset.split import Split
 from tokenmill.errors import UsageError
-from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
+from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.probing import damaged, expect_size, stated_dtype
 from tokenmill.formats.split_names import group_by_split
 from tokenmill.storage.writer import Sink
@@ -73,8 +73,26 @@ def _check_dtype(dtype: str, vocab_size: int) -> str | None:
     )
 
 
+_CARD = CardText(
+    readers="llm.c",
+    layout=(
+        "A shard begins with 256 int32: a magic number, a version, the number of tokens, and zeros. The "
+        "{dtype} ids follow. Documents run on from one shard into the next."
+    ),
+    code="""
+import numpy as np
+
+shard = f"{{path}}/{stem}.bin"
+magic, version, count = np.fromfile(shard, "<i4", 3)
+tokens = np.memmap(shard, "{dtype}", mode="r", offset=1024, shape=int(count))
+ids = tokens[:{width}]
+""",
+)
+
 FORMAT = Format(
     name="llmc",
+    suffixes=(".bin",),
+    card=_CARD,
     dtypes=("uint16", "uint32"),
     default_dtypes=("uint16", "uint32"),
     rows="optional",

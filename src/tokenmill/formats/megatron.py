@@ -13,7 +13,7 @@ from tokenmill.dataset.joining import join_splits
 from tokenmill.dataset.split import END, Split
 from tokenmill.dataset.views import Progression, Slice, Transformed
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
+from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.indexes import CHUNK, Checked, IndexCheck, bound_faults
 from tokenmill.formats.probing import damaged, expect_size, stated_dtype
 from tokenmill.formats.raw import write_bare
@@ -128,8 +128,26 @@ def _check_dtype(dtype: str, vocab_size: int) -> str | None:
     )
 
 
+_CARD = CardText(
+    readers="Megatron-LM and GPT-NeoX",
+    layout=(
+        "A `.bin` file holds whole documents end to end, as {dtype} ids with no header. Its `.idx` has a "
+        "34-byte header (`MMIDIDX`, version, type code and two counts), then each document's length "
+        "(int32, in tokens), then each one's start (int64, in bytes), then the document numbers (int64)."
+    ),
+    library="Megatron (`pip install megatron-core`)",
+    code="""
+from megatron.core.datasets.indexed_dataset import IndexedDataset
+
+documents = IndexedDataset(f"{{path}}/{stem}")
+ids = documents[0]
+""",
+)
+
 FORMAT = Format(
     name="megatron",
+    suffixes=(".bin", ".idx"),
+    card=_CARD,
     dtypes=("uint16", "int32"),
     default_dtypes=("uint16", "int32"),
     rows="never",

@@ -11,7 +11,7 @@ from tokenmill.dataset.columns import FileColumn
 from tokenmill.dataset.joining import join_splits, origins_of
 from tokenmill.dataset.split import DOCS, DOCUMENT_BYTES, END, MASKS, TOKENS, Split, open_shard
 from tokenmill.dataset.views import Slice
-from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
+from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.indexes import Checked, checked_bounds
 from tokenmill.formats.probing import damaged, expect_size
 from tokenmill.formats.split_names import group_by_split
@@ -96,8 +96,30 @@ def _read(files: SplitFiles) -> Split:
     return join_splits(shards)
 
 
+_CARD = CardText(
+    readers="tokenmill or NumPy",
+    layout=(
+        "A `.tokens` file holds whole documents end to end, as {dtype} ids with no header. The `.docs` "
+        "file beside it takes 24 bytes a document: first every document's exclusive end (int64, in tokens "
+        "from the start of the shard), then every document's source line (uint64), source file (uint32) "
+        "and flags (uint32)."
+    ),
+    mask="A `.mask` file has a byte for each token: 1 where it is trained, else 0.",
+    code="""
+import numpy as np
+
+tokens = np.memmap(f"{{path}}/{stem}.tokens", "{dtype}", mode="r")
+docs = np.memmap(f"{{path}}/{stem}.docs", "<i8", mode="r")
+ends = docs[: len(docs) // 3]
+ids = tokens[: ends[0]]  # the first document
+""",
+)
+
 FORMAT = Format(
     name="native",
+    suffixes=(TOKENS, DOCS, MASKS),
+    card=_CARD,
+    is_store=True,
     dtypes=("uint16", "uint32", "int32"),
     default_dtypes=("uint16", "uint32"),
     rows="never",

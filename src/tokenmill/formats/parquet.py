@@ -1,6 +1,7 @@
 """Parquet, as `datasets` and TRL read it: unpadded lists in `input_ids`, `labels` and `seq_lengths`."""
 
 import functools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -13,12 +14,13 @@ from tokenmill.dataset.blocks import Block, row_lengths
 from tokenmill.dataset.columns import Array, Column, Ints, Joined
 from tokenmill.dataset.joining import common_dtype
 from tokenmill.dataset.split import END, MASK, Split
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats import indexes
-from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
+from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.probing import damaged
 from tokenmill.formats.row_groups import decoded
 from tokenmill.formats.split_names import group_by_split
+from tokenmill.options import OutputOptions
 from tokenmill.storage import PinnedFile
 from tokenmill.storage.writer import Sink
 
@@ -268,8 +270,47 @@ def _recognise(folder: str, sizes: Mapping[str, int]) -> dict[str, list[str]]:
     return group_by_split(sizes, ".parquet", stem_names_split=True)
 
 
+def _check_options(options: OutputOptions) -> None:
+    if options.combined and options.remainder == "pad" and options.pack != "best-fit":
+        raise UsageError(
+            "In --format parquet, --remainder pad would give the --combined split other columns than the "
+            "rest, which "
+            '`datasets` refuses. Leave out --combined, and load split="train+val".'
+        )
+
+
+def _check_split_name(name: str) -> None:
+    if not re.fullmatch(r"\w+(\.\w+)*", name):
+        raise UsageError(
+            f"`datasets` does not accept the split name {name!r}. Use no hyphen: only letters, digits "
+            "and underscores, with single dots between them."
+        )
+    if name == "all":
+        raise UsageError("`datasets` reserves the split name 'all' for all splits together. Rename it.")
+
+
+_CARD = CardText(
+    readers="Hugging Face datasets and TRL",
+    layout="The column `input_ids` holds one {unit} in each list of {dtype} ids, without padding.",
+    mask="`labels` holds the same ids, unshifted, with -100 where a token is not trained.",
+    library="`datasets` (`pip install datasets`)",
+    best_fit="`seq_lengths` gives the length of each document in a row.",
+    data_files="data/{split}-?????-of-*.parquet",
+    code="""
+from datasets import load_dataset
+
+rows = load_dataset(path, split="{split}")
+ids = rows[0]["input_ids"]
+""",
+)
+
 FORMAT = Format(
     name="parquet",
+    suffixes=(".parquet",),
+    card=_CARD,
+    is_mapped=False,
+    check_options=_check_options,
+    check_split_name=_check_split_name,
     dtypes=("uint16", "uint32", "int32", "int64"),
     default_dtypes=("int32",),
     rows="optional",

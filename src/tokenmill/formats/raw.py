@@ -6,7 +6,7 @@ from tokenmill import storage
 from tokenmill.dataset.blocks import Block
 from tokenmill.dataset.split import Split
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.base import Format, OutputSplit, Shard, ShardRange, SplitFiles
+from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.probing import bare_dtype, bare_tokens
 from tokenmill.formats.split_names import group_by_split
 from tokenmill.storage.writer import Sink
@@ -45,8 +45,21 @@ def _read(files: SplitFiles) -> Split:
     return Split(tokens=bare_tokens(files, names, bare_dtype(files, names)))
 
 
+_CARD = CardText(
+    readers="oxidizr (uint32), nanoGPT (uint16) or NumPy",
+    layout="A `.bin` file holds {dtype} ids end to end, with no header.",
+    code="""
+import numpy as np
+
+tokens = np.memmap(f"{{path}}/{stem}.bin", "{dtype}", mode="r")
+ids = tokens[:{width}]
+""",
+)
+
 FORMAT = Format(
     name="raw",
+    suffixes=(".bin",),
+    card=_CARD,
     dtypes=("uint16", "uint32", "int32", "int64"),
     default_dtypes=("uint32",),
     rows="optional",

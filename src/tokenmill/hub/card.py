@@ -7,7 +7,8 @@ from typing import Any
 
 from tokenmill.dataset.manifest import MANIFEST, Manifest
 from tokenmill.errors import printable
-from tokenmill.hub import card_code, card_layouts
+from tokenmill.formats import FORMATS
+from tokenmill.hub import card_code
 from tokenmill.hub.card_command import is_abbreviated, rebuild_command
 from tokenmill.hub.card_metadata import front_matter, source_datasets
 from tokenmill.wording import byte_size, checks_made, counted, plural, rule_name
@@ -69,7 +70,7 @@ def _overview(manifest: Manifest) -> list[str]:
     tokenizer, sources = manifest.tokenizer, source_datasets(manifest)
     origin = f" from {', '.join(map(_code, sources))}" if sources else ""
     facts = {
-        "Format": f"{manifest.format}, read by {card_layouts.READERS[manifest.format]}",
+        "Format": f"{manifest.format}, read by {FORMATS[manifest.format].card.readers}",
         "Tokenizer": tokenizer and f"{_code(tokenizer.name)}, {tokenizer.vocab_size:,} ids",
         "Token type": f"little-endian {manifest.dtype}",
         "Rows": manifest.row_len
@@ -125,16 +126,30 @@ def _files(manifest: Manifest) -> list[str]:
         )
     return [
         listing,
-        *card_layouts.describe(manifest),
+        *_layout(manifest),
         f"`{MANIFEST}` holds the counts, the options and each file's checksum. "
         "`tokenmill verify FOLDER` checks a download against it.",
     ]
 
 
+def _layout(manifest: Manifest) -> list[str]:
+    text, width = FORMATS[manifest.format].card, f"{manifest.row_len or 0:,}"
+    layout = text.layout.format(
+        dtype=manifest.dtype, row_len=width, unit="row" if manifest.row_len else "document"
+    )
+    if text.mask and any(card_code.stores_mask(manifest, split) for split in manifest.splits):
+        layout += f" {text.mask}"
+    if manifest.row_len is None:
+        return [layout]
+    if manifest.pack != "best-fit":
+        return [layout, f"Documents are joined and cut into disjoint rows of {width} tokens."]
+    return [layout, f"Whole documents are fitted into rows of {width} tokens. {text.best_fit}"]
+
+
 def _special_tokens(manifest: Manifest) -> list[str]:
     tokenizer = manifest.tokenizer
     names = {id: text for text, id in tokenizer.special_tokens.items()} if tokenizer else {}
-    side = "before" if manifest.format == "llmc" else "after"
+    side = "before" if FORMATS[manifest.format].separator_first else "after"
     roles = [(manifest.eod, f"the separator, {side} each document"), (manifest.bos, "opens each document")]
     if tokenizer:
         roles += [(tokenizer.bos, "BOS"), (tokenizer.eos, "EOS"), (tokenizer.pad, "padding")]
@@ -156,7 +171,7 @@ def _use(manifest: Manifest) -> list[str]:
     if split is None:
         return paragraphs
     paragraphs += [
-        f"Read it with {card_code.LIBRARIES[manifest.format]}:",
+        f"Read it with {FORMATS[manifest.format].card.library}:",
         _fenced("python", card_code.own_reader(manifest, split)),
         "Or with tokenmill, which shuffles, splits the batches between ranks and resumes:",
         _fenced("python", card_code.with_tokenmill(manifest, split)),

@@ -5,89 +5,9 @@ import json
 import numpy as np
 
 from tokenmill.dataset.manifest import Manifest
-from tokenmill.hub.card_layouts import stores_mask
+from tokenmill.formats import FORMATS
 
 _USUAL_SEQ_LEN = 1024
-
-LIBRARIES = {
-    "native": "NumPy",
-    "forager": "Data Forager (`pip install data-forager`)",
-    "raw": "NumPy",
-    "arrayrecord": "Grain (`pip install grain`)",
-    "megatron": "Megatron (`pip install megatron-core`)",
-    "llmc": "NumPy",
-    "datatrove": "datatrove (`pip install datatrove torch`)",
-    "parquet": "`datasets` (`pip install datasets`)",
-}
-
-# Names in these come from split names, which hold no quotes.
-_READERS = {
-    "native": """
-import numpy as np
-
-tokens = np.memmap(f"{{path}}/{stem}.tokens", "{dtype}", mode="r")
-docs = np.memmap(f"{{path}}/{stem}.docs", "<i8", mode="r")
-ends = docs[: len(docs) // 3]
-ids = tokens[: ends[0]]  # the first document
-""",
-    "forager": """
-import numpy as np
-from data_forager.datasets.tokens import TokensDataset
-
-rows = TokensDataset.create_from_index_on_filesystem(f"{{path}}/{split}", token_dtype=np.{dtype_name})
-ids = rows[0]
-""",
-    "forager with masks": """
-from data_forager.datasets.tokens_with_aux import TokensWithAuxDataset
-
-rows = TokensWithAuxDataset.create_from_index_on_filesystem(f"{{path}}/{split}")
-ids, ignored = rows[0]["tokens"], rows[0]["loss_mask"]
-""",
-    "raw": """
-import numpy as np
-
-tokens = np.memmap(f"{{path}}/{stem}.bin", "{dtype}", mode="r")
-ids = tokens[:{width}]
-""",
-    "arrayrecord": """
-from pathlib import Path
-
-import grain
-import numpy as np
-
-shards = sorted(map(str, Path(path).glob("{folder}shard_*.arrayrecord")))
-source = grain.sources.ArrayRecordDataSource(shards)
-rows = grain.MapDataset.source(source).map(lambda record: np.frombuffer(record, "{dtype}"))
-batches = rows.shuffle(seed=0).batch(8)
-ids = rows[0]
-""",
-    "megatron": """
-from megatron.core.datasets.indexed_dataset import IndexedDataset
-
-documents = IndexedDataset(f"{{path}}/{stem}")
-ids = documents[0]
-""",
-    "llmc": """
-import numpy as np
-
-shard = f"{{path}}/{stem}.bin"
-magic, version, count = np.fromfile(shard, "<i4", 3)
-tokens = np.memmap(shard, "{dtype}", mode="r", offset=1024, shape=int(count))
-ids = tokens[:{width}]
-""",
-    "datatrove": """
-from datatrove.utils.dataset import DatatroveFolderDataset
-
-rows = DatatroveFolderDataset(f"{{path}}/{split}", seq_len={width_less_one}, token_size={token_size})
-ids = rows[0]["input_ids"]
-""",
-    "parquet": """
-from datasets import load_dataset
-
-rows = load_dataset(path, split="{split}")
-ids = rows[0]["input_ids"]
-""",
-}
 
 
 def example_split(manifest: Manifest) -> str | None:
@@ -103,13 +23,21 @@ path = snapshot_download("{repository}", repo_type="dataset")
 """
 
 
+def stores_mask(manifest: Manifest, split: str) -> bool:
+    """Say whether the files hold a mask. Where trainers read one, it also hides the padding of best-fit."""
+    hides_padding = manifest.pack == "best-fit" and FORMATS[manifest.format].trainer_reads_mask
+    return manifest.splits[split].has_mask or hides_padding
+
+
 def own_reader(manifest: Manifest, split: str) -> str:
-    suffixes = (".tokens", ".bin", ".arrayrecord", ".ds", ".parquet")
-    file = next(file for file in manifest.files if file.split == split and file.path.endswith(suffixes))
+    spec = FORMATS[manifest.format]
+    file = next(
+        file for file in manifest.files if file.split == split and file.path.endswith(spec.suffixes[0])
+    )
     first, dtype = file.path, np.dtype(manifest.dtype)
     width = manifest.row_len or max(min(_USUAL_SEQ_LEN + 1, file.size // dtype.itemsize), 2)
-    masked = manifest.format == "forager" and stores_mask(manifest, split)
-    return _READERS["forager with masks" if masked else manifest.format].format(
+    masked_code = spec.card.code_with_mask if stores_mask(manifest, split) else None
+    return (masked_code or spec.card.code).format(
         split=split,
         stem=first.rpartition(".")[0],
         folder=first[: first.rfind("/") + 1],

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from tokenmill.dataset.manifest import Manifest
+from tokenmill.formats import FORMATS
 
 # The Hub refuses a card whose `license` is not on its list. Any other name goes under `license_name`.
 _HUB_LICENCE = re.compile(
@@ -43,9 +44,9 @@ def front_matter(manifest: Manifest) -> str:
         split.rows or split.documents or 0 for split in manifest.splits.values() if not split.derived
     ):
         data["size_categories"] = [_size_category(rows)]
-    if manifest.format == "parquet":
+    if pattern := FORMATS[manifest.format].card.data_files:
         splits = dict.fromkeys(file.split for file in manifest.files)
-        files = [{"split": name, "path": f"data/{name}-?????-of-*.parquet"} for name in splits]
+        files = [{"split": name, "path": pattern.format(split=name)} for name in splits]
         data["configs"] = [{"config_name": "default", "data_files": files}]
     else:
         data["viewer"] = False  # it would take the manifest for the data

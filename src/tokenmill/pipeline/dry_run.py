@@ -97,7 +97,7 @@ def _project(plan: BuildPlan, sample: _Sample) -> dict[str, int] | None:
         sample.has_mask and layout.spec.holds_mask
     )
     store = tokens * (int(plan.config.dtype[-2:]) // 8 + sample.has_mask) + documents * DOCUMENT_BYTES
-    output = (store if layout.format == "native" else tokens * width) * (1 + layout.combined)
+    output = (store if layout.spec.is_store else tokens * width) * (1 + layout.combined)
     return {
         "documents": documents,
         "tokens": tokens,

@@ -1,6 +1,5 @@
 """The layout options that `build` and `convert` share, checked against the format."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,6 +49,7 @@ def check_layout(layout: OutputLayout) -> None:
         remedy = f"Use {' or '.join(spec.compressions)}." if spec.compressions else "Leave the option out."
         raise UsageError(f"{name} has no --compression {layout.compression}. {remedy}")
     _check_rows(layout)
+    spec.check_options(layout)
 
 
 def _check_rows(layout: OutputLayout) -> None:
@@ -63,25 +63,18 @@ def _check_rows(layout: OutputLayout) -> None:
                 "rows, such as forager."
             )
     if geometry is None:
-        if spec.rows == "required" or any(packed.values()):
-            asker = (
-                name
-                if spec.rows == "required"
-                else "--pack best-fit"
-                if packed["pack"]
-                else "--remainder pad"
-            )
+        askers = {
+            name: spec.rows == "required",
+            "--pack best-fit": packed["pack"],
+            "--remainder pad": packed["remainder"],
+        }
+        for asker in filter(askers.__getitem__, askers):
             raise UsageError(f"{asker} makes rows, so it needs --seq-len, the trainer's sequence length.")
         return
     if packed["pack"] and not spec.allows_best_fit:
         raise UsageError(
             f"{name} is read as one stream, so the padding of --pack best-fit would be "
             "trained on. Use concat."
-        )
-    if layout.format == "parquet" and layout.combined and packed["remainder"] and not packed["pack"]:
-        raise UsageError(
-            f"In {name}, --remainder pad would give the --combined split other columns than the rest, which "
-            '`datasets` refuses. Leave out --combined, and load split="train+val".'
         )
     row_len, seq_len = geometry
     if row_len - seq_len not in (0, 1) or seq_len < 1 or row_len >= 1 << 31:
@@ -99,13 +92,7 @@ def check_split_names(layout: OutputLayout, names: Sequence[str]) -> None:
             f"The splits {', '.join(names)} would share files on a disk that ignores case. Rename one."
         )
     for name in names:
-        if layout.format == "parquet" and not re.fullmatch(r"\w+(\.\w+)*", name):
-            raise UsageError(
-                f"`datasets` does not accept the split name {name!r}. Use no hyphen: only letters, digits "
-                "and underscores, with single dots between them."
-            )
-        if layout.format == "parquet" and name == "all":
-            raise UsageError("`datasets` reserves the split name 'all' for all splits together. Rename it.")
+        layout.spec.check_split_name(name)
 
 
 def choose_dtype(layout: OutputLayout, vocab_size: int) -> np.dtype[Any]:

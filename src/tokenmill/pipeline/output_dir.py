@@ -26,7 +26,7 @@ from tokenmill.dataset.manifest import (
     write_manifest,
 )
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.formats.detect import recognise
+from tokenmill.formats.detect import recognise, shard_stem
 from tokenmill.hub.card import render_card
 from tokenmill.options import RunOptions
 from tokenmill.pipeline.build_spec import BuildSpec, changes
@@ -35,9 +35,6 @@ from tokenmill.progress import log
 from tokenmill.sources.folders import some
 from tokenmill.storage.files import TEMPORARY_SUFFIX
 from tokenmill.storage.memory_maps import release_maps
-
-# Files that only some datasets of a format have.
-_OPTIONAL_SUFFIXES = {".mask", ".loss", ".row_ends", ".document_ends"}
 
 
 @dataclass
@@ -187,18 +184,14 @@ class OutputDir:
         """With no list of what tokenmill wrote, take the names that survive and those like the new files'."""
 
         def pattern(name: str) -> str:
-            return re.sub(r"[-_]?\d{5,}", "", posixpath.splitext(name)[0].removesuffix(".ds"))
+            return re.sub(r"[-_]?\d{5,}", "", shard_stem(name))
 
         inputs = {(posixpath.basename(item.name), item.size) for item in self.build_spec.inputs}
         patterns, present = set(map(pattern, likely_files)), storage.list_files(self.folder)
-        suffixes = {posixpath.splitext(name)[1] for name in likely_files} | _OPTIONAL_SUFFIXES
         ours = [
             name
             for name, info in present.items()
-            if (
-                name in (*salvaged, REJECTS)
-                or (pattern(name) in patterns and posixpath.splitext(name)[1] in suffixes)
-            )
+            if (name in (*salvaged, REJECTS) or pattern(name) in patterns)
             and (posixpath.basename(name), info.size) not in inputs
         ]
         self._marker = replace(self._marker, files=[*self._marker.files, *ours], plan="", is_salvaged=True)

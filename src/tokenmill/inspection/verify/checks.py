@@ -17,7 +17,7 @@ from tokenmill.dataset.split import OpenedSplit, Split
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import FORMATS, sidecar
 from tokenmill.formats.base import SplitFiles
-from tokenmill.formats.detect import visible_files
+from tokenmill.formats.detect import shard_stem, visible_files
 from tokenmill.formats.indexes import DamagedIndex, wrong_checksum
 from tokenmill.formats.open import pin_files
 from tokenmill.inspection.inspected import InspectedDataset
@@ -28,7 +28,6 @@ from tokenmill.wording import plural
 # Begins a step of the given name and bytes, and returns what to call as it goes on.
 BeginStep = Callable[[str, int], Advance]
 
-_SHARD_SUFFIXES = (".ds.index", ".ds.metadata", ".ds.loss")
 _ANY_ID = 1 << 32
 _TELLING_PIECE = 64
 
@@ -216,9 +215,8 @@ def _content_faults(
 def _shards(sizes: Mapping[str, int]) -> list[dict[str, int]]:
     shards: dict[str, dict[str, int]] = {}
     for name, size in sizes.items():
-        stem = posixpath.splitext(name)[0].removesuffix(".ds" if name.endswith(_SHARD_SUFFIXES) else "")
         if not name.endswith((sidecar.ROWS, sidecar.DOCUMENTS)):
-            shards.setdefault(stem, {})[name] = size
+            shards.setdefault(shard_stem(name), {})[name] = size
     return list(shards.values())
 
 
@@ -226,7 +224,7 @@ def _shard_faults(inspected: InspectedDataset, split: str, dtype: str | None = N
     """Without checksums, only reading each shard by itself tells which ones are at fault."""
     stored = inspected.stored
     shards = _shards(stored.files[split])
-    if stored.manifest or stored.format == "forager" or len(shards) == 1:
+    if stored.manifest or not FORMATS[stored.format].shards_stand_alone or len(shards) == 1:
         return
     hints, scan_options = (
         replace(inspected.hints, dtype=dtype or inspected.hints.dtype),

@@ -53,7 +53,7 @@ def arrange(
             data, drops = concat(data, *layout.geometry, layout.remainder)
         if not spec.holds_mask:
             data = replace(data, mask=None)
-        elif any_mask and data.mask is None and layout.format != "native":
+        elif any_mask and data.mask is None and not layout.spec.is_store:
             # A trainer reads all splits with one reader, so they get one layout.
             data = replace(data, mask=Constant(1, len(data.tokens), MASK))
         arranged[name] = ArrangedSplit(data, drops)

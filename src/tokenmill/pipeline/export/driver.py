@@ -98,7 +98,7 @@ def export_dataset(
     targets = _targets(arranged, layout, dtype, tokenized)
 
     # Where nothing has moved and the type is the same, the tokenizing stage's shards are the store's.
-    adopts = layout.format == "native" and not layout.shuffle
+    adopts = layout.spec.is_store and not layout.shuffle
     temp_shards = {
         name: item.temp_shards
         for name, item in tokenized.splits.items()

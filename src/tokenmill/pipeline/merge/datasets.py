@@ -13,7 +13,7 @@ from tokenmill.dataset.joining import join_splits, relocated
 from tokenmill.dataset.manifest import InputInfo, Manifest, TokenizerInfo
 from tokenmill.dataset.split import CONVERSATION, Hints, OpenedSplit, Split
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.formats import choose_split, find_dataset, open_split
+from tokenmill.formats import FORMATS, choose_split, find_dataset, open_split
 from tokenmill.packing.separators import move_separator
 from tokenmill.pipeline.checkpoint import stage_folder
 from tokenmill.pipeline.executor import Runner
@@ -26,7 +26,6 @@ from tokenmill.progress import Notices
 T = TypeVar("T")
 
 _OPTION_NAMES = {"dtype": "--source-dtype", "eod": "--source-eod"}
-_DECODED_FORMATS = ("arrayrecord", "parquet")
 _PROBED_DOCUMENTS = 64
 
 
@@ -148,7 +147,9 @@ def open_sources(
 def _bos(manifest: Manifest, eod: int | None) -> int | None:
     """In llmc, a lone BOS that is named as the separator is moved like one, and is a BOS no more."""
     return (
-        None if manifest.format == "llmc" and manifest.eod is None and manifest.bos == eod else manifest.bos
+        None
+        if FORMATS[manifest.format].separator_first and manifest.eod is None and manifest.bos == eod
+        else manifest.bos
     )
 
 
@@ -255,7 +256,7 @@ def merge(
         splits=splits,
         identity=[sources.identity, sources.eod],
         is_mapped=not any(storage.is_remote(dataset.folder) for dataset in sources.datasets)
-        and not any(split.format in _DECODED_FORMATS for split in sources.opened),
+        and all(FORMATS[split.format].is_mapped for split in sources.opened),
         has_conversations=has_conversations,
         vocab_size=sources.tokenizer.vocab_size if sources.tokenizer else highest + 1,
         tokenizer=sources.tokenizer,

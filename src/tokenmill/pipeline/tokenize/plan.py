@@ -36,7 +36,7 @@ class BuildPlan:
     def rewrites_tokens(self) -> bool:
         """A store that needs no rearranging becomes the output where it lies."""
         layout = self.layout
-        return layout.format != "native" or layout.shuffle or bool(layout.shard_tokens) or self.options.dedup
+        return not layout.spec.is_store or layout.shuffle or bool(layout.shard_tokens) or self.options.dedup
 
     def build_spec(self, layout: OutputLayout) -> BuildSpec:
         tokenizer, chat = self.config.tokenizer, self.config.chat
@@ -88,9 +88,7 @@ def plan_build(
         options=options,
         eod=eod,
         bos=tokenizer.bos if options.bos else None,
-        dtype=(
-            dtype if layout.format == "native" else choose_dtype(OutputLayout(), tokenizer.vocab_size)
-        ).name,
+        dtype=(dtype if layout.spec.is_store else choose_dtype(OutputLayout(), tokenizer.vocab_size)).name,
         chat=_chat(tokenizer, options) if any(is_chat) or options.chat_template else None,
         splits=splits,
     )
