@@ -23,6 +23,7 @@ Ints = NDArray[np.int64]
 _CHUNK = 1 << 22
 # Above this mean length, copying pieces one by one beats building an index for every value.
 _LONG_PIECE = 96
+_INDEXED_AT_ONCE = 1 << 20  # making an index takes 24 bytes a value
 # Remote pieces closer than this many values are fetched in one request.
 _REMOTE_GAP = 1 << 16
 # A piece of a map keeps its file open.
@@ -99,7 +100,11 @@ def gather_pieces(values: Array, starts: Ints, lengths: Ints) -> Array:
         stops = starts + lengths
         pieces = [values[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
         return _join(pieces, buffers.empty((total,), values.dtype))
-    return values[ragged_index(starts, lengths)]
+    if total <= _INDEXED_AT_ONCE:
+        return values[ragged_index(starts, lengths)]
+    cuts = np.flatnonzero(np.diff(np.cumsum(lengths) // _INDEXED_AT_ONCE)) + 1
+    groups = zip(np.split(starts, cuts), np.split(lengths, cuts), strict=True)
+    return np.concatenate([values[ragged_index(*group)] for group in groups])
 
 
 class ArrayColumn(Column):
