@@ -119,67 +119,37 @@ class Options:
         }
 
 
+# The declarations are a table, which the formatter would spread over twice the lines.
+# fmt: off
 @dataclass(frozen=True, kw_only=True)
 class _EncodingOptions(Options):
-    eod: str = option(
-        "auto",
-        _TOKENS,
-        "TOKEN",
+    eod: str = option("auto", _TOKENS, "TOKEN",
         "The separator after each document: auto, eos, pad, none, an id or a token.",
-        parse=lambda _, value: "none" if value is None else str(value),
-        alias="eod_token",
-    )
+        parse=lambda _, value: "none" if value is None else str(value), alias="eod_token")
     bos: bool = option(False, _TOKENS, None, "Put a BOS token before each document.")
-    special_tokens: str = option(
-        "parse",
-        _TOKENS,
-        "HOW",
-        "Text that spells a control token: parse it, or keep it as text.",
-        choices=("parse", "text"),
-    )
-    engine: str = option(
-        "auto",
-        _TOKENS,
-        "NAME",
-        "auto takes the fastest that agrees with the reference; or reference.",
-        choices=("auto", "reference"),
-    )
-    check: str = option(
-        "sample",
-        _TOKENS,
-        "HOW",
-        "Compare a sample with the reference, or the full input.",
-        choices=("sample", "full"),
-    )
+    special_tokens: str = option("parse", _TOKENS, "HOW",
+        "Text that spells a control token: parse it, or keep it as text.", choices=("parse", "text"))
+    engine: str = option("auto", _TOKENS, "NAME",
+        "auto takes the fastest that agrees with the reference; or reference.", choices=("auto", "reference"))
+    check: str = option("sample", _TOKENS, "HOW",
+        "Compare a sample with the reference, or the full input.", choices=("sample", "full"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions(Options):
     """How input files are read."""
 
-    text_field: str | None = option(
-        None,
-        _INPUT,
-        "FIELD",
+    text_field: str | None = option(None, _INPUT, "FIELD",
         "The field with the text: a.b if nested, a,b if files differ. Default: text.",
-        parse=values.parse_text,
-    )
-    input_format: str | None = option(
-        None, _INPUT, "NAME", "{choices}, if it cannot be told.", choices=INPUT_FORMATS
-    )
-    encoding: str | None = option(
-        None, _INPUT, "NAME", "For text that is not UTF-8, such as cp1252.", parse=values.parse_encoding
-    )
-    text_delimiter: str | None = option(
-        None,
-        _INPUT,
-        "TEXT",
-        "What separates documents in a text file. Default: a file is one.",
-        parse=values.parse_text,
-    )
-    max_document_bytes: int = option(
-        256_000_000, _INPUT, "N", "A longer document is a bad line.", parse=values.parse_count
-    )
+        parse=values.parse_text)
+    input_format: str | None = option(None, _INPUT, "NAME",
+        "{choices}, if it cannot be told.", choices=INPUT_FORMATS)
+    encoding: str | None = option(None, _INPUT, "NAME",
+        "For text that is not UTF-8, such as cp1252.", parse=values.parse_encoding)
+    text_delimiter: str | None = option(None, _INPUT, "TEXT",
+        "What separates documents in a text file. Default: a file is one.", parse=values.parse_text)
+    max_document_bytes: int = option(256_000_000, _INPUT, "N",
+        "A longer document is a bad line.", parse=values.parse_count)
     prefer_chat: bool = False  # a record that has both text and a conversation is a conversation
 
     @property
@@ -201,42 +171,20 @@ class ReadOptions(Options):
 class BuildOptions(ReadOptions, _EncodingOptions):
     """What `build` reads, how it tokenizes that, and what it keeps."""
 
-    split_ratios: dict[str, float] | None = option(
-        None,
-        _SPLITS,
-        "SHARES",
-        "Split one input by each document's hash: train=0.98,val=0.02.",
-        parse=values.parse_ratios,
-    )
+    split_ratios: dict[str, float] | None = option(None, _SPLITS, "SHARES",
+        "Split one input by each document's hash: train=0.98,val=0.02.", parse=values.parse_ratios)
     split_seed: int = option(0, _SPLITS, "N", "The seed of --split-ratios.", parse=values.parse_seed)
-    max_tokens: int | dict[str, int] | None = _export_option(
-        None, _SPLITS, "N", "Stop at 32B, or at train=32B,val=10M.", parse=values.parse_budget
-    )
+    max_tokens: int | dict[str, int] | None = _export_option(None, _SPLITS, "N",
+        "Stop at 32B, or at train=32B,val=10M.", parse=values.parse_budget)
     dedup: bool = option(False, _SPLITS, None, "Keep only the first of identical documents.")
-    on_error: str = _free_option(
-        "fail",
-        _INPUT,
-        "HOW",
-        "fail at a bad line, or skip it and list it in OUT/rejects.jsonl.",
-        choices=("fail", "skip"),
-    )
-    max_rejects: int = _free_option(
-        10_000, _INPUT, "N", "Fail after skipping this many.", parse=values.parse_count_or_zero
-    )
-    chat_template: str | None = option(
-        None,
-        _CHAT,
-        "NAME",
-        "A built-in name or a Jinja file. Default: the tokenizer's.",
-        parse=lambda _, path: os.fspath(path),
-    )
-    train_on: str = option(
-        "assistant",
-        _CHAT,
-        "TURNS",
-        "Every assistant turn, the last one, or all tokens.",
-        choices=("assistant", "last", "all"),
-    )
+    on_error: str = _free_option("fail", _INPUT, "HOW",
+        "fail at a bad line, or skip it and list it in OUT/rejects.jsonl.", choices=("fail", "skip"))
+    max_rejects: int = _free_option(10_000, _INPUT, "N",
+        "Fail after skipping this many.", parse=values.parse_count_or_zero)
+    chat_template: str | None = option(None, _CHAT, "NAME",
+        "A built-in name or a Jinja file. Default: the tokenizer's.", parse=lambda _, path: os.fspath(path))
+    train_on: str = option("assistant", _CHAT, "TURNS",
+        "Every assistant turn, the last one, or all tokens.", choices=("assistant", "last", "all"))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -247,105 +195,56 @@ class BuildOptions(ReadOptions, _EncodingOptions):
 class OutputOptions(Options):
     """The files that `build` and `convert` write."""
 
-    format: str = _export_option(
-        "native",
-        _MAIN,
-        "NAME",
-        "{choices}. native is tokenmill's own, and takes any length at load.",
-        choices=OUTPUT_FORMATS,
-    )
-    seq_len: int | None = _export_option(
-        None,
-        _LAYOUT,
-        "T",
+    format: str = _export_option("native", _MAIN, "NAME",
+        "{choices}. native is tokenmill's own, and takes any length at load.", choices=OUTPUT_FORMATS)
+    seq_len: int | None = _export_option(None, _LAYOUT, "T",
         "The trainer's length T. Rows hold T or T+1 tokens, as the format's reader expects.",
-        parse=values.parse_count,
-        alias="context_length",
-    )
-    row_len: int | None = _export_option(
-        None,
-        _LAYOUT,
-        "N",
-        "The stored width of a row, if it is not the format's usual one.",
-        parse=values.parse_count,
-    )
-    pack: str | None = _export_option(
-        None,
-        _LAYOUT,
-        "HOW",
+        parse=values.parse_count, alias="context_length")
+    row_len: int | None = _export_option(None, _LAYOUT, "N",
+        "The stored width of a row, if it is not the format's usual one.", parse=values.parse_count)
+    pack: str | None = _export_option(None, _LAYOUT, "HOW",
         "concat joins documents and cuts rows. best-fit, the default for chats, keeps them whole and pads.",
-        choices=("concat", "best-fit"),
-    )
-    remainder: str = _export_option(
-        "drop", _LAYOUT, "HOW", "drop or pad the last partial row of a split.", choices=("drop", "pad")
-    )
-    overlong: str = _export_option(
-        "drop",
-        _CHAT,
-        "HOW",
-        "Under best-fit, a conversation longer than a row: {choices}.",
-        choices=("drop", "truncate", "fail"),
-    )
+        choices=("concat", "best-fit"))
+    remainder: str = _export_option("drop", _LAYOUT, "HOW",
+        "drop or pad the last partial row of a split.", choices=("drop", "pad"))
+    overlong: str = _export_option("drop", _CHAT, "HOW",
+        "Under best-fit, a conversation longer than a row: {choices}.", choices=("drop", "truncate", "fail"))
     shuffle: bool = _export_option(False, _LAYOUT, None, "Shuffle the documents of each split.")
     seed: int = _export_option(0, _LAYOUT, "N", "The seed of --shuffle.", parse=values.parse_seed)
-    dtype: str | None = _export_option(
-        None,
-        _LAYOUT,
-        "TYPE",
+    dtype: str | None = _export_option(None, _LAYOUT, "TYPE",
         "uint16, uint32 or int32. Default: the format's convention.",
-        parse=lambda _, name: None if name == "auto" else values.parse_dtype(name).name,
-    )
-    shard_tokens: int | None = _export_option(
-        None, _LAYOUT, "N", "Tokens in each file, such as 100M.", parse=values.parse_count
-    )
+        parse=lambda _, name: None if name == "auto" else values.parse_dtype(name).name)
+    shard_tokens: int | None = _export_option(None, _LAYOUT, "N",
+        "Tokens in each file, such as 100M.", parse=values.parse_count)
     combined: bool = _export_option(False, _LAYOUT, None, "Add a split, combined, that holds all the others.")
-    compression: str | None = _export_option(
-        None,
-        _LAYOUT,
-        "CODEC",
-        "zstd, for arrayrecord and parquet.",
-        parse=lambda _, name: None if name == "none" else name,
-    )
+    compression: str | None = _export_option(None, _LAYOUT, "CODEC",
+        "zstd, for arrayrecord and parquet.", parse=lambda _, name: None if name == "none" else name)
     license: str | None = _free_option(None, _CARD, "ID", "The data's licence, such as odc-by.")
-    source_dataset: tuple[str, ...] | None = _free_option(
-        None,
-        _CARD,
-        "ID",
+    source_dataset: tuple[str, ...] | None = _free_option(None, _CARD, "ID",
         "The Hub dataset that the text came from. Can be repeated.",
-        parse=lambda _, names: (names,) if isinstance(names, str) else tuple(names) or None,
-        repeats=True,
-    )
+        parse=lambda _, names: (names,) if isinstance(names, str) else tuple(names) or None, repeats=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildRunOptions(Options):
     """Where `build` finds its splits, and what else it does. The manifest lists the inputs, not these."""
 
-    splits_dir: str | None = option(
-        None, _SPLITS, "DIR", "A folder of train.*, val.* and test.*, in place of INPUT."
-    )
-    splits: list[str] | None = option(
-        None, _SPLITS, "NAMES", "Which of them to build, such as train,val.", parse=values.parse_names
-    )
-    dry_run: bool = _free_option(
-        False, _RUNNING, None, "Show what would be done, estimate its cost, and write nothing."
-    )
-    keep_store: str | None = _free_option(
-        None, _RUNNING, "DIR", "Also keep the native dataset here, to convert later."
-    )
+    splits_dir: str | None = option(None, _SPLITS, "DIR",
+        "A folder of train.*, val.* and test.*, in place of INPUT.")
+    splits: list[str] | None = option(None, _SPLITS, "NAMES",
+        "Which of them to build, such as train,val.", parse=values.parse_names)
+    dry_run: bool = _free_option(False, _RUNNING, None,
+        "Show what would be done, estimate its cost, and write nothing.")
+    keep_store: str | None = _free_option(None, _RUNNING, "DIR",
+        "Also keep the native dataset here, to convert later.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions(Options):
     """What `convert` reads of its sources, and what their files may not say."""
 
-    splits: list[str] | None = option(
-        None,
-        _SOURCE,
-        "NAMES",
-        "Which splits to convert, such as train,val. Default: all.",
-        parse=values.parse_names,
-    )
+    splits: list[str] | None = option(None, _SOURCE, "NAMES",
+        "Which splits to convert, such as train,val. Default: all.", parse=values.parse_names)
     tokenizer: str | None = option(None, _SOURCE, "NAME", "The tokenizer of someone else's files.")
     source_dtype: Any = option(None, _SOURCE, "TYPE", "Their token type, if the bytes do not settle it.")
     source_eod: str | int | None = option(None, _SOURCE, "ID", "Their separator: an id, or none.")
@@ -356,18 +255,14 @@ class RunOptions(Options):
     """How to run. None of it changes the result."""
 
     force: bool = _free_option(False, _RUNNING, None, "Replace what tokenmill wrote in OUT before.")
-    workers: int | None = _free_option(
-        None, _RUNNING, "N", "How many cores to use. Default: all.", parse=values.parse_count
-    )
-    executor: Any = _free_option(
-        "local", _RUNNING, "NAME", "local, or dask for a cluster.", parse=values.parse_executor
-    )
-    scheduler: str | None = _free_option(
-        None, _RUNNING, "ADDRESS", "A Dask scheduler. Default: start a local cluster."
-    )
-    work_dir: str | None = _free_option(
-        None, _RUNNING, "DIR", "Where unfinished work is kept. Default: inside OUT."
-    )
+    workers: int | None = _free_option(None, _RUNNING, "N",
+        "How many cores to use. Default: all.", parse=values.parse_count)
+    executor: Any = _free_option("local", _RUNNING, "NAME",
+        "local, or dask for a cluster.", parse=values.parse_executor)
+    scheduler: str | None = _free_option(None, _RUNNING, "ADDRESS",
+        "A Dask scheduler. Default: start a local cluster.")
+    work_dir: str | None = _free_option(None, _RUNNING, "DIR",
+        "Where unfinished work is kept. Default: inside OUT.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -377,6 +272,7 @@ class RunOptions(Options):
     @property
     def cores(self) -> int:
         return self.workers or usable_cores()
+# fmt: on
 
 
 def usable_cores() -> int:

@@ -53,7 +53,8 @@ DROP_REASONS = (
     DropReason(
         "overlong",
         "longer than a row (raise --seq-len, or pass --overlong truncate)",
-        warning="Conversations dropped for being longer than a row: {:,}. Raise --seq-len, or pass --overlong truncate.",
+        warning="Conversations dropped for being longer than a row: {:,}. "
+        "Raise --seq-len, or pass --overlong truncate.",
     ),
 )
 

@@ -29,7 +29,7 @@ COUNTS = {
 LEDGER = np.dtype(
     [
         ("split", "<u2"),
-        ("drop_reason", "u1"),
+        ("outcome", "u1"),
         ("source", "<u4"),
         ("tokens", "<i8"),
         ("hash", "<u8", 2),
@@ -48,7 +48,7 @@ class UnitCounts:
     def add_lines(self, lines: Array) -> None:
         for split in np.flatnonzero(np.bincount(lines["split"])).tolist():
             self.splits.setdefault(split, Counts()).add(_count(lines, lines["split"] == split))
-        kept = lines["drop_reason"] == KEPT
+        kept = lines["outcome"] == KEPT
         documents, tokens = (
             np.bincount(lines["source"][kept]),
             np.bincount(lines["source"][kept], lines["tokens"][kept]),
@@ -62,16 +62,16 @@ class UnitCounts:
 def _count(lines: Array, chosen: Array) -> Counts:
     counts = Counts()
     for number, reason in enumerate(OUTCOMES):
-        if (having := chosen & (lines["drop_reason"] == number)).any():
+        if (having := chosen & (lines["outcome"] == number)).any():
             counts.documents[reason], counts.tokens[reason] = (
                 int(having.sum()),
                 int(lines["tokens"][having].sum()),
             )
-    kept = chosen & (lines["drop_reason"] == KEPT)
+    kept = chosen & (lines["outcome"] == KEPT)
     counts.seen += Counter({name: int(lines[name][kept].sum()) for name in COUNTS})
     # A document that lost every character counts as empty.
     counts.seen += Counter(
-        lost_characters=int(lines["lost_characters"][chosen & (lines["drop_reason"] == EMPTY)].sum())
+        lost_characters=int(lines["lost_characters"][chosen & (lines["outcome"] == EMPTY)].sum())
     )
     return counts
 

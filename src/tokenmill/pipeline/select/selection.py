@@ -117,13 +117,13 @@ class Selection:
         ledger = FileColumn(storage.join(self._folder, record.key + LEDGER_SUFFIX), LEDGER, count)
         totals, before = UnitCounts(), [split.seen for split in self._splits]
         for lines in ledger.chunks(CHUNK_DOCUMENTS):
-            stored = np.flatnonzero(lines["drop_reason"] == KEPT)
+            stored = np.flatnonzero(lines["outcome"] == KEPT)
             if self._seen is not None:
-                lines["drop_reason"][stored[self._seen.repeats(lines["hash"][stored])]] = DUPLICATE
+                lines["outcome"][stored[self._seen.repeats(lines["hash"][stored])]] = DUPLICATE
             live = self._within_budget(lines)
             totals.add_lines(lines[live])
             if self._seen is not None:
-                kept = live & (lines["drop_reason"] == KEPT)
+                kept = live & (lines["outcome"] == KEPT)
                 self._seen.add(lines["hash"][kept])
                 for number, split in enumerate(self._splits):
                     own = stored[lines["split"][stored] == number]
@@ -133,7 +133,7 @@ class Selection:
 
     def _within_budget(self, lines: Array) -> Array:
         sizes = [
-            np.where((lines["split"] == n) & (lines["drop_reason"] == KEPT), lines["tokens"], 0)
+            np.where((lines["split"] == n) & (lines["outcome"] == KEPT), lines["tokens"], 0)
             for n in range(len(self._splits))
         ]
         stops = np.array([_budget_stop(split, own) for split, own in zip(self._splits, sizes, strict=True)])
@@ -148,7 +148,7 @@ class Selection:
                 split.is_open = False
         limits = stops[lines["split"]]
         if self._splits_by_ratio:  # these belong to no split, and count for as long as any is read
-            limits[np.isin(lines["drop_reason"], (EMPTY, REJECTED))] = stops.max()
+            limits[np.isin(lines["outcome"], (EMPTY, REJECTED))] = stops.max()
         return np.asarray(np.arange(len(lines)) < limits)
 
     def why_empty(self) -> dict[str, str]:

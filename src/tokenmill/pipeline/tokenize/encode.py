@@ -86,7 +86,7 @@ class EncodedBatch:
 
 def encode_batch(batch: Batch, split: str, config: EncodeConfig, threads: int) -> EncodedBatch:
     lines = np.zeros(len(batch.line), LEDGER)
-    lines["source"], lines["drop_reason"] = batch.source, EMPTY
+    lines["source"], lines["outcome"] = batch.source, EMPTY
     # A record without content has no hash to be split by, and is counted in the first split.
     lines["split"] = split_index = 0 if config.options.split_ratios else config.splits.index(split)
     lines["repaired_surrogates"][batch.repaired] = 1
@@ -102,10 +102,10 @@ def encode_batch(batch: Batch, split: str, config: EncodeConfig, threads: int) -
     origins = np.zeros(len(at), ORIGIN)
     origins["source"], origins["line"] = batch.source[at], batch.line[at]
     origins["flags"] = lines["conversations"][at] * CONVERSATION
-    kept = EncodedDocuments(tokens, mask, lines["tokens"][at], origins).only(lines["drop_reason"][at] == KEPT)
+    kept = EncodedDocuments(tokens, mask, lines["tokens"][at], origins).only(lines["outcome"][at] == KEPT)
     if batch.rejects:
         unread = np.zeros(len(batch.rejects), LEDGER)
-        unread["split"], unread["drop_reason"] = split_index, REJECTED
+        unread["split"], unread["outcome"] = split_index, REJECTED
         lines = np.insert(lines, [reject.after for reject in batch.rejects], unread)
     return EncodedBatch(kept, lines, sorted([*batch.rejects, *refused], key=lambda reject: reject.after))
 
@@ -121,7 +121,7 @@ def _encode_texts(batch: Batch, lines: Array, config: EncodeConfig, threads: int
     texts = text_array(batch.texts.buffers()[2], np.append(offsets[at], offsets[-1]))
     encoded = config.encoder(threads).encode(texts)
     lengths = np.diff(encoded.offsets)
-    lines["drop_reason"][at[lengths > 0]] = KEPT
+    lines["outcome"][at] = apply_filters(Candidates(texts, lengths, lengths), config.options)
     lines["tokens"][at] = lengths + (config.eod is not None) + (config.bos is not None)
     lines["checked_documents"][at[encoded.checked]] = 1
     lines["reference_documents"][at[encoded.routed]] = 1
@@ -184,7 +184,7 @@ def _encode_conversations(batch: Batch, lines: Array, config: EncodeConfig, thre
         np.add.reduceat(chats.mask, chats.offsets[:-1][lengths > 0], dtype=np.int64) if len(chats.mask) else 0
     )
     lines["outcome"][at] = apply_filters(Candidates(chats.texts, lengths, trained), config.options)
-    lines["drop_reason"][[index for index, _ in chats.rejects]] = REJECTED
+    lines["outcome"][[index for index, _ in chats.rejects]] = REJECTED
     lines["tokens"][at] = lengths
     lines["untrained_tokens"][at] = lengths - trained
     lines["conversations"][at] = chats.is_conversation

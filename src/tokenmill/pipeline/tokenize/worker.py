@@ -65,7 +65,7 @@ def _tokenize(
             if stopped():
                 raise _Abandoned
             encoded = encode_batch(batch, split, config, threads)
-            split_indices = encoded.lines["split"][encoded.lines["drop_reason"] == KEPT]
+            split_indices = encoded.lines["split"][encoded.lines["outcome"] == KEPT]
             for split_index in np.flatnonzero(np.bincount(split_indices)).tolist():
                 if split_index not in writers:
                     writers[split_index] = ShardWriter(
