@@ -5,19 +5,18 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tokenmill.errors import TokenmillError
 from tokenmill.options import ReadOptions
 from tokenmill.sources import compression, fields, file_names
-from tokenmill.sources.readers import arrow, csv, iterables, json_values, jsonl
+from tokenmill.sources.readers import iterables, json_values
+from tokenmill.sources.readers.base import FileStart, readers
 from tokenmill.sources.streams import head_of, stored_blocks, utf8_blocks
 from tokenmill.sources.types import Feed, FileLayout, InputFile, Inputs
 
 Reopen = Callable[[], Iterator[bytes]]
 
 _HEAD_BYTES = 1 << 16
-_SAMPLE_BYTES = 1 << 18
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
@@ -105,8 +104,9 @@ def sniff_bytes(source: InputFile, reopen: Reopen, options: ReadOptions) -> File
             "it is named as compressed, but is empty, cut short or corrupt. Download it again."
         )
     named = options.input_format or file_names.format_of(source.name)
-    if table := _table_format(head, named, source, options):
-        return _sniff_table(source, reopen, FileLayout(table, packed), options)
+    if binary := _binary_format(head, named, source, options):
+        start = FileStart(source, head, len(head) < _HEAD_BYTES, reopen)
+        return readers()[binary].inspect(start, FileLayout(binary, packed), options)
     if not options.input_format:
         _refuse_unusable(head, named, source)
     layout = _sniff_encoding(head, FileLayout(named or "text", packed), source, options)
@@ -118,51 +118,20 @@ def sniff_bytes(source: InputFile, reopen: Reopen, options: ReadOptions) -> File
         )
     if not options.input_format:
         layout = replace(layout, format=_text_format(head, is_whole, named, options))
-    if layout.format == "text":
-        return layout
-    if layout.format in ("csv", "tsv"):
-        head = head if is_whole else head_of(utf8_blocks(reopen(), layout, source), _SAMPLE_BYTES)
-        text = head.decode(errors="surrogateescape")
-        return csv.sniff_delimited(text, len(head) < _SAMPLE_BYTES, layout, source, options)
-    if options.input_format != "jsonl":
-        layout = replace(layout, format=_json_format(head, is_whole, named))
-    layout = replace(layout, ends_lines_with_cr=b"\n" not in head and b"}\r{" in head)
-    return fields.choose(_sample_json(source, reopen, layout, options), layout, source, options)
+    return readers()[layout.format].inspect(FileStart(source, head, is_whole, reopen), layout, options)
 
 
-def _table_format(head: bytes, named: str | None, source: InputFile, options: ReadOptions) -> str | None:
-    # Text may begin with these letters, but has no control characters after them.
-    if re.match(rb"PAR1[\0-\x08\x0e-\x1f]", head):
-        return "parquet"
-    if head.startswith((arrow.ARROW_FILE_MAGIC + b"\0\0", b"\xff\xff\xff\xff")):
-        return "arrow"
-    if named in ("parquet", "arrow") and (options.input_format or not head.startswith((b"{", b"["))):
+def _binary_format(head: bytes, named: str | None, source: InputFile, options: ReadOptions) -> str | None:
+    for name, reader in readers().items():
+        if reader.magic and re.match(reader.magic, head):
+            return name
+    if named and readers()[named].magic and (options.input_format or not head.startswith((b"{", b"["))):
         _refuse_unusable(head, named, source)
         raise source.fault(
             f"it is not {named.title()} data, or its start is damaged. "
             "Download it again, or pass --input-format."
         )
     return None
-
-
-def _sniff_table(source: InputFile, reopen: Reopen, layout: FileLayout, options: ReadOptions) -> FileLayout:
-    blocks = compression.decompress(reopen(), layout.compression, source)
-    if layout.format == "arrow":
-        with arrow.open_arrow(source, blocks, layout) as (schema, _):
-            return arrow.choose_columns(schema, layout, source, options)
-    from tokenmill.sources.readers import parquet
-
-    if source.path is None:
-        raise source.fault(
-            "Parquet is read from its end, so it cannot come from a pipe. Give the file's path."
-        )
-    if layout.compression is None:
-        metadata = parquet.footer(source)
-    else:
-        with parquet.spooled(blocks, source) as (_, metadata):
-            pass
-    with arrow.arrow_faults(source, "Parquet"):
-        return arrow.choose_columns(metadata.schema.to_arrow_schema(), layout, source, options)
 
 
 def _refuse_unusable(head: bytes, named: str | None, source: InputFile) -> None:
@@ -189,27 +158,13 @@ def _sniff_encoding(head: bytes, layout: FileLayout, source: InputFile, options:
     return layout
 
 
-def _leading_lines(head: bytes, is_whole: bool) -> list[bytes]:
-    lines = head.splitlines()
-    return list(itertools.islice(filter(bytes.strip, lines if is_whole else lines[:-1]), 16))
-
-
-def _values(lines: list[bytes]) -> Iterator[Any]:
-    """The lines that are JSON. A wrong encoding is each line's own fault, and does not hide the fields."""
-    for line in lines:
-        try:
-            yield json_values.parse(line if line.isascii() else line.decode(errors="replace").encode())
-        except fields.BadRecord:
-            continue
-
-
 def _text_format(head: bytes, is_whole: bool, named: str | None, options: ReadOptions) -> str:
     """The name decides, unless it says little or the content plainly says otherwise."""
     if named in ("json", "jsonl") or (named in (None, "text") and options.text_delimiter):
         return named or "text"
     if re.search(rb'(?m)^[ \t]*\{[ \t]*"', head[:4096]):
-        lines = _leading_lines(head, is_whole)
-        records = [value for value in _values(lines) if isinstance(value, dict)]
+        lines = json_values.leading_lines(head, is_whole)
+        records = [value for value in json_values.sound_values(lines) if isinstance(value, dict)]
         is_usable = named is None or any(fields.is_named(record, options) for record in records)
         if is_usable and 2 * len(records) > len(lines):
             return "json"
@@ -222,31 +177,3 @@ def _text_format(head: bytes, is_whole: bool, named: str | None, options: ReadOp
     if header and fields.is_named(dict.fromkeys(header[0].replace('"', "").split(header[1]), ""), options):
         return "tsv" if header[1] == "\t" else "csv"
     return "text"
-
-
-def _json_format(head: bytes, is_whole: bool, named: str | None) -> str:
-    """Whether the records are one a line ("jsonl"), or in an array or over several lines each ("json")."""
-    start, lines = head.lstrip()[:1], _leading_lines(head, is_whole)
-    records = sum(1 for value in _values([line for line in lines if line.startswith(b"{")]))
-    if start == b"[":
-        # In an array, at most the last record's line lacks its comma.
-        is_closed = is_whole and head.rstrip().endswith(b"]")
-        return "jsonl" if records > 1 or (records and not is_closed and len(lines) == 2) else "json"
-    if start == b"{" and not records and lines:
-        is_spread = lines[0].strip() == b"{" or (named != "jsonl" and len(lines) > 1)
-        return "json" if is_spread or lines[0].rstrip().endswith(b"},") else "jsonl"
-    return "jsonl"
-
-
-def _sample_json(source: InputFile, reopen: Reopen, layout: FileLayout, options: ReadOptions) -> list[Any]:
-    sample: list[Any] = []
-    size = 0
-    for run in jsonl.stream_lines(utf8_blocks(reopen(), layout, source), layout, source, options, 1 << 16):
-        if not isinstance(run, jsonl.Lines):
-            break
-        sample += _values(jsonl.split(run)[: fields.SAMPLE_RECORDS - len(sample)])
-        size += run.size
-        # A huge first line must not decide alone, nor megabytes of bad ones hold everything up.
-        if len(sample) >= fields.SAMPLE_RECORDS or size >= _SAMPLE_BYTES * (1 if len(sample) > 2 else 64):
-            break
-    return sample

@@ -1,19 +1,12 @@
 """What a file's name says about it."""
 
+import functools
 import posixpath
 import re
 
+from tokenmill.sources.readers.base import readers
+
 COMPRESSED = {".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz"}
-_FORMATS = {
-    "jsonl": (".jsonl", ".ndjson", ".jsonlines", ".jl", ".ldjson"),
-    "json": (".json",),
-    "csv": (".csv", ".psv"),
-    "tsv": (".tsv", ".tab"),
-    "parquet": (".parquet", ".pq", ".parq"),
-    "arrow": (".arrow", ".arrows", ".feather", ".ipc"),
-    "text": (".txt", ".text", ".md", ".markdown", ".mdx", ".rst"),
-}
-_FORMAT_OF = {suffix: name for name, suffixes in _FORMATS.items() for suffix in suffixes}
 
 _CARD = re.compile(
     r"(readme|licen[cs]e|copying|notice|citation|datasheet|dataset_card)([-_.]\w+)?\.(md|txt|rst|cff|bib)"
@@ -43,7 +36,12 @@ def is_compressed(name: str) -> bool:
 
 
 def format_of(name: str) -> str | None:
-    return _FORMAT_OF.get(posixpath.splitext(_plain(name))[1])
+    return _formats_by_suffix().get(posixpath.splitext(_plain(name))[1])
+
+
+@functools.cache
+def _formats_by_suffix() -> dict[str, str]:
+    return {suffix: name for name, reader in readers().items() for suffix in reader.suffixes[name]}
 
 
 def holds_records(name: str) -> bool:

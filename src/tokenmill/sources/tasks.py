@@ -1,9 +1,7 @@
 """Cutting the inputs into tasks, by their content alone."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import xxhash
 
@@ -12,10 +10,8 @@ from tokenmill.errors import TokenmillError
 from tokenmill.options import ReadOptions
 from tokenmill.sources import fields, file_names
 from tokenmill.sources.detect import expected_field, sniff
-from tokenmill.sources.types import Feed, FileLayout, InputFile, Inputs
-
-if TYPE_CHECKING:
-    from tokenmill.sources.readers.parquet import RowGroup
+from tokenmill.sources.readers.base import FilePart, readers
+from tokenmill.sources.types import Feed, InputFile, Inputs
 
 _MIN_UNIT_BYTES, _MAX_UNIT_BYTES, _MAX_UNITS = 16 << 20, 512 << 20, 4000
 _MAX_CARRIED_BYTES = 24 << 20
@@ -33,22 +29,7 @@ class Files:
     feed: Feed | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class ByteRange:
-    file: InputFile
-    layout: FileLayout
-    start: int
-    stop: int
-
-
-@dataclass(frozen=True, slots=True)
-class RowGroups:
-    file: InputFile
-    layout: FileLayout
-    groups: tuple["RowGroup", ...]
-
-
-TaskInput = Files | ByteRange | RowGroups
+TaskInput = Files | FilePart
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +50,8 @@ def digest(*parts: object) -> str:
 
 def _weight(source: InputFile) -> int:
     """About the bytes of text in a file, from its listing alone."""
-    is_parquet = file_names.format_of(source.name) == "parquet"
-    expansion = 4 if file_names.is_compressed(source.name) else 2 if is_parquet else 1
+    named = file_names.format_of(source.name)
+    expansion = 4 if file_names.is_compressed(source.name) else readers()[named].expansion if named else 1
     opening = _REMOTE_FILE_BYTES if storage.is_remote(source.path or "") else _LOCAL_FILE_BYTES
     return max(opening, expansion * (source.size or 0))
 
@@ -141,34 +122,9 @@ def _pieces(
         yield None, size, False, whole
         return
     is_plain = layout.compression is None and layout.encoding == "utf-8" and not layout.ends_lines_with_cr
-    if layout.format == "jsonl" and is_plain and size:
-        count = -(-size // unit_bytes)
-        for start, stop in itertools.pairwise(size * index // count for index in range(count + 1)):
-            yield (start, stop), stop - start, False, ByteRange(file, layout, start, stop)
-    elif layout.format == "parquet" and is_plain:
-        yield from _row_groups(file, layout, unit_bytes)
-    else:
+    parts = list(readers()[layout.format].cut(file, layout, unit_bytes)) if is_plain else []
+    for part in parts:
+        yield part.place, part.size, part.is_stream, part
+    if not parts:
         is_one_document = layout.format == "text" and is_plain and not options.text_delimiter
         yield None, size, not is_one_document, whole
-
-
-def _row_groups(
-    file: InputFile, layout: FileLayout, unit_bytes: int
-) -> Iterator[tuple[object, int, bool, TaskInput]]:
-    from tokenmill.sources.readers import parquet
-
-    groups = parquet.row_groups(parquet.footer(file), layout)
-    total = sum(group.text_bytes for group in groups)
-    start = done = held = 0
-    for stop in range(1, len(groups) + 1):
-        held += groups[stop - 1].text_bytes
-        if stop == len(groups) or held + groups[stop].text_bytes > unit_bytes:
-            stored = (file.size or 0) * (done + held) // max(1, total) - (file.size or 0) * done // max(
-                1, total
-            )
-            # A huge row group cannot be entered in the middle, but as a stream it still feeds every core.
-            is_stream = held > 4 * unit_bytes
-            yield (start, stop), stored, is_stream, RowGroups(file, layout, tuple(groups[start:stop]))
-            start, done, held = stop, done + held, 0
-    if not groups:
-        yield None, file.size or 0, False, RowGroups(file, layout, ())

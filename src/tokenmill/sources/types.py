@@ -9,6 +9,7 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError
 
 BATCH_BYTES = 8 << 20
+SAMPLE_BYTES = 1 << 18  # of a file's start, to find its fields
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,3 +81,16 @@ class FileLayout:
     field: tuple[str, ...] = ()  # the keys that lead to the text; none where a record is itself the text
     is_chat: bool = False
     dialect: Dialect | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Lines:
+    """Whole lines, not yet parsed: the first `size` bytes of `data`."""
+
+    data: bytes | bytearray
+    size: int
+    first_line: int
+    layout: FileLayout
+
+    def part(self, start: int, end: int) -> bytes:
+        return bytes(memoryview(self.data)[start:end])

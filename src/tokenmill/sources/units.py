@@ -11,16 +11,12 @@ from tokenmill.sources import fields
 from tokenmill.sources.batch import Batch, merge, offsets_of
 from tokenmill.sources.compression import decompress
 from tokenmill.sources.detect import reopener, sniff, sniff_bytes
-from tokenmill.sources.readers import arrow, jsonl
-from tokenmill.sources.readers.csv import read_delimited
+from tokenmill.sources.readers import jsonl
+from tokenmill.sources.readers.base import FilePart, Records, readers
 from tokenmill.sources.readers.iterables import read_items
-from tokenmill.sources.readers.text import read_text
 from tokenmill.sources.streams import utf8_blocks
-from tokenmill.sources.tasks import ByteRange, Files, RowGroups, Task, TaskInput, digest
-from tokenmill.sources.types import BATCH_BYTES, Feed, FileLayout, InputFile
-
-# JSON is parsed when its unit is read, on any core. Other formats are parsed in finding where records end.
-Records = jsonl.Lines | Batch
+from tokenmill.sources.tasks import Task, TaskInput, digest
+from tokenmill.sources.types import BATCH_BYTES, Feed, InputFile, Lines
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,11 +64,11 @@ def units(task: Task, options: ReadOptions) -> Generator[Unit, None, None]:
 
 
 def _extent(run: Records) -> tuple[object, int]:
-    return run.first_line if isinstance(run, jsonl.Lines) else (run.line[:1].tolist(), len(run)), run.size
+    return run.first_line if isinstance(run, Lines) else (run.line[:1].tolist(), len(run)), run.size
 
 
 def _content_hash(run: Records) -> str:
-    if isinstance(run, jsonl.Lines):
+    if isinstance(run, Lines):
         return digest(run.first_line, run.layout, xxhash.xxh3_128_hexdigest(run.data))
     state = xxhash.xxh3_128(ascii((run.records, run.rejects)).encode())
     parts: list[Any] = [run.line, run.repaired]
@@ -86,8 +82,8 @@ def _content_hash(run: Records) -> str:
 def read(unit: Unit, options: ReadOptions) -> Iterator[Batch]:
     """The unit's documents. A bad record is a reject; only a fault of a whole file raises."""
     content = unit.content
-    if isinstance(content, ByteRange):
-        return jsonl.read_range(content.file, content.layout, content.start, content.stop, options)
+    if isinstance(content, FilePart) and content.counts_own_lines:
+        return _read_part(content, options, BATCH_BYTES)
     runs = (
         ((0, run) for run in content)
         if isinstance(content, tuple)
@@ -102,19 +98,20 @@ def _parsed(run: Records, options: ReadOptions) -> Iterable[Batch]:
     return (replace(batch, line_count=0) for batch in jsonl.parse(run, options))
 
 
+def _read_part(part: FilePart, options: ReadOptions, run_bytes: int) -> Iterator[Batch]:
+    read_part = readers()[part.layout.format].read_part
+    assert read_part is not None
+    return read_part(part, options, run_bytes)
+
+
 def _runs(
     piece: TaskInput, options: ReadOptions, run_bytes: int, meter: _Meter
 ) -> Iterator[tuple[int, Records]]:
-    if isinstance(piece, RowGroups):
-        from tokenmill.sources.readers import parquet
-
-        stored = sum(stop - start for group in piece.groups for start, stop in group.ranges)
-        rows = sum(group.rows for group in piece.groups)
-        for batch in parquet.read_stored(piece.file, piece.groups, piece.layout, options, run_bytes):
-            meter.consumed += stored * len(batch) // rows
+    if isinstance(piece, FilePart):
+        for batch in _read_part(piece, options, run_bytes):
+            meter.consumed += int(piece.bytes_a_record * len(batch))
             yield 0, batch
         return
-    assert isinstance(piece, Files)
     for index, source in enumerate(piece.files):
         for run in _file_runs(source, piece.feed, piece.expected_field, options, run_bytes, meter):
             yield index, run
@@ -127,7 +124,7 @@ def _file_runs(
     options: ReadOptions,
     run_bytes: int,
     meter: _Meter,
-) -> Iterator[Records]:
+) -> Iterable[Records]:
     if feed is None:
         reopen = reopener(source)
         layout, stored = sniff_bytes(source, reopen, options), reopen()
@@ -136,31 +133,10 @@ def _file_runs(
     fields.check_agreement(layout, expected, source)
     if feed and not feed.holds_bytes:
         return read_items(stored, layout, options, run_bytes)
-    stored = meter.through(stored)
-    if layout.format in ("parquet", "arrow"):
-        return _table_runs(source, decompress(stored, layout.compression, source), layout, options, run_bytes)
-    blocks = utf8_blocks(stored, layout, source)
-    if layout.format in ("csv", "tsv"):
-        return read_delimited(blocks, layout, options, run_bytes)
-    if layout.format == "text":
-        return read_text(blocks, layout, options, run_bytes)
-    return jsonl.stream_lines(blocks, layout, source, options, run_bytes)
-
-
-def _table_runs(
-    source: InputFile, blocks: Iterator[bytes], layout: FileLayout, options: ReadOptions, run_bytes: int
-) -> Iterator[Batch]:
-    if layout.format == "arrow":
-        with arrow.open_arrow(source, blocks, layout) as (_, parts):
-            yield from arrow.read_rows(parts, layout, options, run_bytes)
-        return
-    from tokenmill.sources.readers import parquet
-
-    if layout.compression is None:
-        groups = parquet.row_groups(parquet.footer(source), layout)
-        yield from parquet.read_stored(source, groups, layout, options, run_bytes)
-        return
-    with parquet.spooled(blocks, source) as (file, metadata):
-        yield from parquet.read_groups(
-            file, metadata, parquet.row_groups(metadata, layout), layout, options, run_bytes
-        )
+    reader, stored = readers()[layout.format], meter.through(stored)
+    blocks = (
+        decompress(stored, layout.compression, source)
+        if reader.magic
+        else utf8_blocks(stored, layout, source)
+    )
+    return reader.read(blocks, layout, source, options, run_bytes)

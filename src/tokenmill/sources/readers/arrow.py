@@ -14,7 +14,8 @@ from tokenmill import storage
 from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
 from tokenmill.sources.batch import Batch, Collector, from_column, leaf
-from tokenmill.sources.compression import BlockFile
+from tokenmill.sources.compression import BlockFile, decompress
+from tokenmill.sources.readers.base import FileStart, Reader
 from tokenmill.sources.streams import opened
 from tokenmill.sources.types import FileLayout, InputFile
 
@@ -166,3 +167,24 @@ def _checked(parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
                 full=True
             )
         yield rows
+
+
+def _inspect(start: FileStart, layout: FileLayout, options: ReadOptions) -> FileLayout:
+    blocks = decompress(start.reopen(), layout.compression, start.file)
+    with open_arrow(start.file, blocks, layout) as (schema, _):
+        return choose_columns(schema, layout, start.file, options)
+
+
+def _read(
+    blocks: Iterator[bytes], layout: FileLayout, source: InputFile, options: ReadOptions, run_bytes: int
+) -> Iterator[Batch]:
+    with open_arrow(source, blocks, layout) as (_, parts):
+        yield from read_rows(parts, layout, options, run_bytes)
+
+
+READER = Reader(
+    suffixes={"arrow": (".arrow", ".arrows", ".feather", ".ipc")},
+    magic=ARROW_FILE_MAGIC + rb"\0\0|\xff{4}",
+    inspect=_inspect,
+    read=_read,
+)

@@ -15,7 +15,9 @@ from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
 from tokenmill.sources.batch import Batch, Collector, too_long
 from tokenmill.sources.compression import BlockFile
-from tokenmill.sources.types import Dialect, FileLayout, InputFile
+from tokenmill.sources.readers.base import FileStart, Reader
+from tokenmill.sources.streams import head_of, utf8_blocks
+from tokenmill.sources.types import SAMPLE_BYTES, Dialect, FileLayout, InputFile
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"  # for a single column, whose commas need no quotes
@@ -147,9 +149,12 @@ def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
     return None
 
 
-def sniff_delimited(
-    head: str, is_whole: bool, layout: FileLayout, source: InputFile, options: ReadOptions
-) -> FileLayout:
+def _inspect(start: FileStart, layout: FileLayout, options: ReadOptions) -> FileLayout:
+    source = start.file
+    data = (
+        start.head if start.is_whole else head_of(utf8_blocks(start.reopen(), layout, source), SAMPLE_BYTES)
+    )
+    head, is_whole = data.decode(errors="surrogateescape"), len(data) < SAMPLE_BYTES
     dialect = find_dialect(head, is_whole, "\t" if layout.format == "tsv" else ",", options)
     if dialect is None:
         if head.strip():
@@ -168,8 +173,8 @@ def sniff_delimited(
     return layout
 
 
-def read_delimited(
-    blocks: Iterator[bytes], layout: FileLayout, options: ReadOptions, run_bytes: int
+def _read(
+    blocks: Iterator[bytes], layout: FileLayout, source: InputFile, options: ReadOptions, run_bytes: int
 ) -> Iterator[Batch]:
     dialect = layout.dialect
     file = io.TextIOWrapper(io.BufferedReader(BlockFile(blocks)), "utf-8", "surrogateescape", newline="")
@@ -210,3 +215,6 @@ def _problem(cells: list[str], columns: tuple[str, ...]) -> str | None:
         if not cell.isascii() and (match := _UNDECODED.search(cell)):
             return fields.not_utf8(ord(match[0]) - 0xDC00)
     return None
+
+
+READER = Reader(suffixes={"csv": (".csv", ".psv"), "tsv": (".tsv", ".tab")}, inspect=_inspect, read=_read)

@@ -1,5 +1,6 @@
 """Reading one JSON value, and finding where values end without reading them."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -123,3 +124,17 @@ def one_value_a_line(blocks: Iterator[bytes], source: InputFile) -> Iterator[byt
             f"the JSON ends at line {lines:,} with a bracket or a quote left open: "
             "it is cut short or malformed. If it holds one record a line, pass --input-format jsonl."
         )
+
+
+def leading_lines(head: bytes, is_whole: bool) -> list[bytes]:
+    lines = head.splitlines()
+    return list(itertools.islice(filter(bytes.strip, lines if is_whole else lines[:-1]), 16))
+
+
+def sound_values(lines: list[bytes]) -> Iterator[Any]:
+    """Yield the lines that are JSON. A wrong encoding is a line's own fault, and hides no field."""
+    for line in lines:
+        try:
+            yield parse(line if line.isascii() else line.decode(errors="replace").encode())
+        except BadRecord:
+            continue

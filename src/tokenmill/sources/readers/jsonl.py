@@ -5,10 +5,12 @@ are read one by one, so the result never depends on where a run was cut.
 """
 
 import functools
+import itertools
 import re
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +19,7 @@ from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.options import ReadOptions
+from tokenmill.sources import fields, file_names
 from tokenmill.sources.batch import (
     MAX_DEPTH,
     Batch,
@@ -32,9 +35,10 @@ from tokenmill.sources.batch import (
 from tokenmill.sources.compression import BLOCK_BYTES
 from tokenmill.sources.fields import BadRecord, Field, text_of
 from tokenmill.sources.readers import json_values
+from tokenmill.sources.readers.base import FilePart, FileStart, Reader
 from tokenmill.sources.readers.json_values import BOM, CLOSE, OPEN
-from tokenmill.sources.streams import CR, LF, find_byte, opened, whole_records
-from tokenmill.sources.types import BATCH_BYTES, FileLayout, InputFile
+from tokenmill.sources.streams import CR, LF, find_byte, opened, utf8_blocks, whole_records
+from tokenmill.sources.types import BATCH_BYTES, SAMPLE_BYTES, FileLayout, InputFile, Lines
 
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD]")
 _SPACE = b" \t\r"
@@ -55,19 +59,6 @@ class _Window(threading.local):
 _window = functools.cache(_Window)
 
 
-@dataclass(frozen=True, slots=True)
-class Lines:
-    """Whole lines, not yet parsed: the first `size` bytes of `data`."""
-
-    data: bytes | bytearray
-    size: int
-    first_line: int
-    layout: FileLayout
-
-    def part(self, start: int, end: int) -> bytes:
-        return bytes(memoryview(self.data)[start:end])
-
-
 def stream_lines(
     blocks: Iterator[bytes], layout: FileLayout, source: InputFile, options: ReadOptions, run_bytes: int
 ) -> Iterator[Lines | Batch]:
@@ -78,11 +69,10 @@ def stream_lines(
         yield (refusal(line, layout, options) if run is None else Lines(run, len(run), line, layout))
 
 
-def read_range(
-    source: InputFile, layout: FileLayout, start: int, stop: int, options: ReadOptions
-) -> Iterator[Batch]:
-    """The lines that begin within bytes `start` to `stop` of a plain file, numbered from 1."""
-    size = source.size or 0
+def _read_range(part: FilePart, options: ReadOptions, run_bytes: int) -> Iterator[Batch]:
+    """Read the lines that begin within a range of a plain file's bytes."""
+    assert part.place is not None
+    source, layout, (start, stop), size = part.file, part.layout, part.place, part.file.size or 0
     with opened(source) as file:
         position = layout.bom_bytes
         if start > position:
@@ -253,3 +243,57 @@ def _arrow_is_strict() -> bool:
     """Older releases let invalid UTF-8 and any nesting through, and need two more passes over the bytes."""
     probes = (b'{"a":"\xff"}', b'{"a":' + b"[" * MAX_DEPTH + b"]" * MAX_DEPTH + b"}")
     return all(_read_column(pa.py_buffer(probe), ("text",)) is None for probe in probes)
+
+
+def _json_format(head: bytes, is_whole: bool, named: str | None) -> str:
+    """Whether the records are one a line ("jsonl"), or in an array or over several lines each ("json")."""
+    start, lines = head.lstrip()[:1], json_values.leading_lines(head, is_whole)
+    records = sum(1 for value in json_values.sound_values([line for line in lines if line.startswith(b"{")]))
+    if start == b"[":
+        # In an array, at most the last record's line lacks its comma.
+        is_closed = is_whole and head.rstrip().endswith(b"]")
+        return "jsonl" if records > 1 or (records and not is_closed and len(lines) == 2) else "json"
+    if start == b"{" and not records and lines:
+        is_spread = lines[0].strip() == b"{" or (named != "jsonl" and len(lines) > 1)
+        return "json" if is_spread or lines[0].rstrip().endswith(b"},") else "jsonl"
+    return "jsonl"
+
+
+def _sample_json(start: FileStart, layout: FileLayout, options: ReadOptions) -> list[Any]:
+    sample: list[Any] = []
+    size = 0
+    for run in stream_lines(
+        utf8_blocks(start.reopen(), layout, start.file), layout, start.file, options, 1 << 16
+    ):
+        if not isinstance(run, Lines):
+            break
+        sample += json_values.sound_values(split(run)[: fields.SAMPLE_RECORDS - len(sample)])
+        size += run.size
+        # A huge first line must not decide alone, nor megabytes of bad ones hold everything up.
+        if len(sample) >= fields.SAMPLE_RECORDS or size >= SAMPLE_BYTES * (1 if len(sample) > 2 else 64):
+            break
+    return sample
+
+
+def _inspect(start: FileStart, layout: FileLayout, options: ReadOptions) -> FileLayout:
+    if options.input_format != "jsonl":
+        named = options.input_format or file_names.format_of(start.file.name)
+        layout = replace(layout, format=_json_format(start.head, start.is_whole, named))
+    layout = replace(layout, ends_lines_with_cr=b"\n" not in start.head and b"}\r{" in start.head)
+    return fields.choose(_sample_json(start, layout, options), layout, start.file, options)
+
+
+def _cut(file: InputFile, layout: FileLayout, unit_bytes: int) -> Iterator[FilePart]:
+    if layout.format == "jsonl" and file.size:
+        count = -(-file.size // unit_bytes)
+        for start, stop in itertools.pairwise(file.size * index // count for index in range(count + 1)):
+            yield FilePart(file, layout, (start, stop), stop - start, counts_own_lines=True)
+
+
+READER = Reader(
+    suffixes={"jsonl": (".jsonl", ".ndjson", ".jsonlines", ".jl", ".ldjson"), "json": (".json",)},
+    inspect=_inspect,
+    read=stream_lines,
+    cut=_cut,
+    read_part=_read_range,
+)

@@ -10,12 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tokenmill import storage
 from tokenmill.options import ReadOptions
 from tokenmill.sources.batch import Batch, refusal
-from tokenmill.sources.readers.arrow import arrow_faults, from_rows, is_needed
+from tokenmill.sources.compression import decompress
+from tokenmill.sources.readers.arrow import arrow_faults, choose_columns, from_rows, is_needed
+from tokenmill.sources.readers.base import FilePart, FileStart, Reader
 from tokenmill.sources.streams import opened
 from tokenmill.sources.types import BATCH_BYTES, FileLayout, InputFile
 
@@ -23,6 +24,15 @@ _FETCH_BYTES = 32 << 20  # of a remote file: fetched at once, while as much agai
 _GAP_BYTES = 1 << 16  # unwanted bytes that cost less than another request
 # Dictionary encoding hides how long rows are, so sizes alone do not bound a batch.
 _MAX_ROWS = 1024
+
+Footer = Any  # pyarrow.parquet.FileMetaData
+
+
+def _library() -> Any:
+    # Every build loads every reader, and this import is slow.
+    import pyarrow.parquet
+
+    return pyarrow.parquet
 
 
 class RowGroup(NamedTuple):
@@ -70,21 +80,21 @@ def _open_stored(source: InputFile) -> Iterator[Any]:
 
 
 @functools.lru_cache(16)
-def footer(source: InputFile) -> pq.FileMetaData:
+def footer(source: InputFile) -> Footer:
     with _open_stored(source) as file:
-        return pq.read_metadata(file)
+        return _library().read_metadata(file)
 
 
 @contextlib.contextmanager
-def spooled(blocks: Iterator[bytes], source: InputFile) -> Iterator[tuple[Any, pq.FileMetaData]]:
+def spooled(blocks: Iterator[bytes], source: InputFile) -> Iterator[tuple[Any, Footer]]:
     """Parquet is read from its end, so what cannot seek goes to a temporary file first."""
     with tempfile.TemporaryFile() as file, arrow_faults(source, "Parquet"):
         file.writelines(blocks)
-        yield file, pq.read_metadata(file)
+        yield file, _library().read_metadata(file)
 
 
-def _needed_leaves(metadata: pq.FileMetaData, layout: FileLayout) -> list[int]:
-    reader = pq.ParquetFile(pa.BufferReader(b""), metadata=metadata).reader
+def _needed_leaves(metadata: Footer, layout: FileLayout) -> list[int]:
+    reader = _library().ParquetFile(pa.BufferReader(b""), metadata=metadata).reader
     return [
         index
         for index, path in enumerate(reader.column_paths)
@@ -92,7 +102,7 @@ def _needed_leaves(metadata: pq.FileMetaData, layout: FileLayout) -> list[int]:
     ]
 
 
-def row_groups(metadata: pq.FileMetaData, layout: FileLayout) -> list[RowGroup]:
+def row_groups(metadata: Footer, layout: FileLayout) -> list[RowGroup]:
     leaves, groups, row = _needed_leaves(metadata, layout), [], 1
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
@@ -129,16 +139,24 @@ def read_stored(
 
 def read_groups(
     file: Any,
-    metadata: pq.FileMetaData,
+    metadata: Footer,
     groups: Sequence[RowGroup],
     layout: FileLayout,
     options: ReadOptions,
     run_bytes: int,
 ) -> Iterator[Batch]:
     buffer_size = BATCH_BYTES if isinstance(file, _Fetched) else 1 << 16
-    reader = pq.ParquetFile(
-        file, metadata=metadata, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
-    ).reader
+    reader = (
+        _library()
+        .ParquetFile(
+            file,
+            metadata=metadata,
+            buffer_size=buffer_size,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+        .reader
+    )
     leaves = _needed_leaves(metadata, layout)
     for group in groups:
         if group.rows == 1 and group.text_bytes > options.max_record_bytes:
@@ -189,3 +207,53 @@ def _coalesce(span: list[RowGroup]) -> list[tuple[int, int]]:
             start = merged.pop()[0]
         merged.append((start, stop))
     return [(start, stop) for start, stop in merged if stop - start <= 2 * _FETCH_BYTES]
+
+
+def _inspect(start: FileStart, layout: FileLayout, options: ReadOptions) -> FileLayout:
+    file = start.file
+    if file.path is None:
+        raise file.fault("Parquet is read from its end, so it cannot come from a pipe. Give the file's path.")
+    if layout.compression is None:
+        metadata = footer(file)
+    else:
+        with spooled(decompress(start.reopen(), layout.compression, file), file) as (_, metadata):
+            pass
+    with arrow_faults(file, "Parquet"):
+        return choose_columns(metadata.schema.to_arrow_schema(), layout, file, options)
+
+
+def _read(
+    blocks: Iterator[bytes], layout: FileLayout, source: InputFile, options: ReadOptions, run_bytes: int
+) -> Iterator[Batch]:
+    if layout.compression is None:
+        yield from read_stored(source, row_groups(footer(source), layout), layout, options, run_bytes)
+    else:
+        with spooled(blocks, source) as (file, metadata):
+            yield from read_groups(file, metadata, row_groups(metadata, layout), layout, options, run_bytes)
+
+
+def _cut(file: InputFile, layout: FileLayout, unit_bytes: int) -> Iterator[FilePart]:
+    groups, size = row_groups(footer(file), layout), file.size or 0
+    total = max(1, sum(group.text_bytes for group in groups))
+    start = done = held = 0
+    for stop in range(1, len(groups) + 1):
+        held += groups[stop - 1].text_bytes
+        if stop == len(groups) or held + groups[stop].text_bytes > unit_bytes:
+            chosen, share = groups[start:stop], size * (done + held) // total - size * done // total
+            # A huge row group cannot be entered in the middle, but as a stream it still feeds every core.
+            is_stream, rows = held > 4 * unit_bytes, max(1, sum(group.rows for group in chosen))
+            yield FilePart(file, layout, (start, stop), share, tuple(chosen), is_stream, share / rows)
+            start, done, held = stop, done + held, 0
+    if not groups:
+        yield FilePart(file, layout, None, size, ())
+
+
+READER = Reader(
+    suffixes={"parquet": (".parquet", ".pq", ".parq")},
+    magic=rb"PAR1[\0-\x08\x0e-\x1f]",  # text may begin with these letters, but no control character follows
+    expansion=2,
+    inspect=_inspect,
+    read=_read,
+    cut=_cut,
+    read_part=lambda part, *rest: read_stored(part.file, part.details, part.layout, *rest),
+)

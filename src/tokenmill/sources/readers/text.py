@@ -6,12 +6,13 @@ import numpy as np
 
 from tokenmill.options import ReadOptions
 from tokenmill.sources.batch import Batch, from_column, join_texts, offsets_of, refusal
+from tokenmill.sources.readers.base import Reader
 from tokenmill.sources.streams import LF, find_byte, whole_records
-from tokenmill.sources.types import FileLayout
+from tokenmill.sources.types import FileLayout, InputFile
 
 
-def read_text(
-    blocks: Iterator[bytes], layout: FileLayout, options: ReadOptions, run_bytes: int
+def _read(
+    blocks: Iterator[bytes], layout: FileLayout, source: InputFile, options: ReadOptions, run_bytes: int
 ) -> Iterator[Batch]:
     delimiter = options.delimiter or b""
     is_empty = True
@@ -44,3 +45,6 @@ def _with_line_feeds(blocks: Iterator[bytes]) -> Iterator[bytes]:
         carried = b"\r" if data.endswith(b"\r") else b""
         yield data.removesuffix(carried).replace(b"\r\n", b"\n")
     yield carried
+
+
+READER = Reader(suffixes={"text": (".txt", ".text", ".md", ".markdown", ".mdx", ".rst")}, read=_read)
