@@ -8,9 +8,10 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from tokenmill.chat.records import TOOL_ROLES, BadRecordError, Conversation, Message, ToolResult, parse_json
+from tokenmill.chat.records import TOOL_ROLES, Conversation, Message, ToolResult
 from tokenmill.chat.sandbox import RefusedError, Template
 from tokenmill.chat.skeleton import ConversationShape, MessageShape, SlotKind, skeleton, slot
+from tokenmill.sources.shapes import BadRecord, parse_json
 
 USER, ASSISTANT, SYSTEM, TOOL = map(MessageShape, ("user", "assistant", "system", "tool"))
 
@@ -103,11 +104,11 @@ def _adapt_arguments(function: dict[str, Any], capabilities: Capabilities, numbe
     what = f"the arguments field of a tool call in message {number}"
     function["arguments"] = parse_json(arguments.strip() or "{}", what)
     if not isinstance(function["arguments"], dict):
-        raise BadRecordError(f"{what} is not a JSON object. Make it one")
+        raise BadRecord(f"{what} is not a JSON object. Make it one")
 
 
 def _as_json(value: Any) -> str:
     try:
         return json.dumps(value, ensure_ascii=False)
     except TypeError as error:
-        raise BadRecordError(f"it holds a value that JSON lacks ({error}). Store that as text") from None
+        raise BadRecord(f"it holds a value that JSON lacks ({error}). Store that as text") from None

@@ -9,11 +9,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.chat.offsets import ReferenceIds, has_injection, locate
-from tokenmill.chat.records import BadRecordError, parse_record
+from tokenmill.chat.records import parse_record
 from tokenmill.chat.render import Rendered
 from tokenmill.chat.renderers import ChatOptions, Renderers
 from tokenmill.chat.spans import Int64s, TokenLengths, fill_mask, place_spans
 from tokenmill.sources.batch import join_texts
+from tokenmill.sources.shapes import BadRecord
 from tokenmill.tokenizer import Encoder, Tokenizer, token_bytes
 from tokenmill.tokenizer.cache import per_process
 
@@ -75,7 +76,7 @@ def encode_records(
     for index in sorted(doubtful):
         try:
             located[index] = locate(rendered[index], tokenizer, control)
-        except BadRecordError as error:
+        except BadRecord as error:
             rejects.append((documents[index].record, f"{error}."))
             usable[index] = False
             located[index] = ReferenceIds([], [(0, 0)] * span_counts[index])
@@ -123,7 +124,7 @@ def _render_all(
             if not rendered.text.isascii():
                 rendered.text.encode()
             documents.append(_Document(index, not isinstance(parsed, str), rendered))
-        except BadRecordError as error:
+        except BadRecord as error:
             rejects.append((index, f"{error}."))
         except RecursionError:
             rejects.append((index, "it is nested too deeply. Flatten it."))

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import tokenizers
 
-from tokenmill.chat.records import BadRecordError
 from tokenmill.chat.render import Rendered
+from tokenmill.sources.shapes import BadRecord
 from tokenmill.tokenizer import Tokenizer, reference
 from tokenmill.tokenizer.cache import per_process
 
@@ -41,7 +41,7 @@ def locate(rendered: Rendered, tokenizer: Tokenizer, control: re.Pattern[str]) -
     encoding = _encode(aliased.encoder, text)
     ids = [aliased.originals.get(token, token) for token in encoding.ids]
     if _control_in(ids, tokenizer) != expected:
-        raise BadRecordError(
+        raise BadRecord(
             "it spells a control token that this tokenizer cannot encode as plain text. Remove that"
         )
     return _located(ids, encoding.offsets, spans, set(written))

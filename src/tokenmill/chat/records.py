@@ -1,7 +1,16 @@
 """Records of every known kind, as the messages and tools that a template takes."""
 
-import json
 from typing import Any, NamedTuple
+
+from tokenmill.sources.shapes import (
+    BadRecord,
+    as_list,
+    as_text,
+    find_turns,
+    kind_of,
+    known_shapes,
+    parse_json,
+)
 
 Message = dict[str, Any]
 
@@ -18,11 +27,6 @@ _ROLE_ALIASES = {
 }
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 _TEXT_PARTS = ("text", "input_text", "output_text")
-_PAIRS = (("prompt", "completion"), ("question", "answer"), ("instruction", "output"))
-
-
-class BadRecordError(Exception):
-    """Why one record cannot be used, and the remedy. It becomes a reject."""
 
 
 class Conversation(NamedTuple):
@@ -45,53 +49,26 @@ def parse_record(record: Any) -> Conversation | str:
     if isinstance(record, list):
         record = {"messages": record}
     if not isinstance(record, dict):
-        raise BadRecordError(f"it is {_kind(record)}, not a record. Write one JSON object a line")
-    turns = _find_turns(record)
+        raise BadRecord(f"it is {kind_of(record)}, not a record. Write one JSON object a line")
+    turns = find_turns(record)
     if turns is None:
         if isinstance(record.get("text"), str):
             return str(record["text"])
         fields = ", ".join(repr(key)[:40] for key, value in list(record.items())[:12] if value is not None)
-        raise BadRecordError(
-            f"its fields ({fields or 'none'}) are not a conversation. Give it messages, conversations, "
-            "prompt and completion, question and answer, instruction and output, or text"
+        raise BadRecord(
+            f"its fields ({fields or 'none'}) are not a conversation. Give it {known_shapes()}, or text"
         )
     if not turns:
-        raise BadRecordError("it has no messages. Remove it")
+        raise BadRecord("it has no messages. Remove it")
     messages = [_parse_message(turn, number) for number, turn in enumerate(turns, 1)]
     if (system := record.get("system")) and messages[0]["role"] != "system":
-        messages.insert(0, {"role": "system", "content": _text(system, "system")})
+        messages.insert(0, {"role": "system", "content": as_text(system, "system")})
     return Conversation(messages, _parse_tools(record.get("tools")))
-
-
-def _find_turns(record: dict[str, Any]) -> list[Any] | None:
-    for field in ("messages", "conversations", "conversation"):
-        if (turns := record.get(field)) is not None:
-            return _list(turns, field)
-    for asked, answered in _PAIRS:
-        question, answer = record.get(asked), record.get(answered)
-        if question is None or answer is None:
-            continue
-        if asked == "prompt" and isinstance(question, list) and isinstance(answer, list):
-            return question + answer
-        question = _text(question, asked)
-        history = []
-        if asked == "instruction":
-            history = _list(record.get("history") or [], "history")
-            if record.get("input") not in (None, ""):
-                question += "\n\n" + _text(record["input"], "input")
-        if not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
-            raise BadRecordError("its history is malformed. Make it a list of [question, answer] pairs")
-        return [
-            {"role": role, "content": content}
-            for pair in (*history, (question, _text(answer, answered)))
-            for role, content in zip(("user", "assistant"), pair, strict=True)
-        ]
-    return None
 
 
 def _parse_message(raw: Any, number: int) -> Message:
     if not isinstance(raw, dict):
-        raise BadRecordError(f"message {number} is {_kind(raw)}. Make it an object with role and content")
+        raise BadRecord(f"message {number} is {kind_of(raw)}. Make it an object with role and content")
     role = raw.get("role")
     if len(raw) == 2 and type(raw.get("content")) is str and type(role) is str and role in ROLES:
         return raw
@@ -100,23 +77,23 @@ def _parse_message(raw: Any, number: int) -> Message:
         _convert_sharegpt(message, number)
     role = message["role"] = _parse_role(message.get("role"), number)
     if "function_call" in message:
-        raise BadRecordError(f"message {number} has the old function_call field. Rewrite it as tool_calls")
+        raise BadRecord(f"message {number} has the old function_call field. Rewrite it as tool_calls")
     if "tool_calls" in message:
-        calls = _list(message.pop("tool_calls") or [], f"tool_calls of message {number}")
+        calls = as_list(message.pop("tool_calls") or [], f"tool_calls of message {number}")
         if calls and role != "assistant":
-            raise BadRecordError(f"message {number} has tool_calls. Only the assistant's may")
+            raise BadRecord(f"message {number} has tool_calls. Only the assistant's may")
         if calls:
             message["tool_calls"] = [_parse_call(call, number) for call in calls]
     for field in _REASONING_FIELDS:
         if field in message:  # templates read it under either name, and transformers fills in both
-            reasoning = _text(message[field], f"{field} of message {number}")
+            reasoning = as_text(message[field], f"{field} of message {number}")
             message = {"thinking": reasoning, **message, "reasoning_content": reasoning}
             break
     if "content" in message:
         message["content"] = _parse_content(message["content"], role, number)
     elif "tool_calls" not in message:
         if "reasoning_content" not in message:
-            raise BadRecordError(f'message {number} has no content. Give it some, or ""')
+            raise BadRecord(f'message {number} has no content. Give it some, or ""')
         message["content"] = ""
     return message
 
@@ -134,7 +111,7 @@ def _parse_role(role: Any, number: int) -> str:
     name = _ROLE_ALIASES.get(role.lower(), role.lower()) if isinstance(role, str) else None
     if name not in ROLES:
         found = "no role" if role is None else f"the unknown role {repr(role)[:40]}"
-        raise BadRecordError(f"message {number} has {found}. Use system, user, assistant or tool")
+        raise BadRecord(f"message {number} has {found}. Use system, user, assistant or tool")
     return str(name)
 
 
@@ -144,7 +121,7 @@ def _parse_content(content: Any, role: str, number: int) -> Any:
     if role in TOOL_ROLES and not (content and isinstance(content, list) and all(map(_is_part, content))):
         return ToolResult(content)
     if not isinstance(content, list):
-        return _text(content, f"the content of message {number}")
+        return as_text(content, f"the content of message {number}")
     return [_parse_part(part, number) for part in content] or ""
 
 
@@ -157,9 +134,9 @@ def _is_part(item: Any) -> bool:
 def _parse_part(part: Any, number: int) -> dict[str, str]:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    kind = (part.get("type") or "text") if isinstance(part, dict) else _kind(part)
+    kind = (part.get("type") or "text") if isinstance(part, dict) else kind_of(part)
     if kind not in _TEXT_PARTS or not isinstance(part.get("text"), str):
-        raise BadRecordError(
+        raise BadRecord(
             f"message {number} has a content part without text ({repr(kind)[:40]}). "
             "Only text can be tokenized: remove the part or the record"
         )
@@ -170,10 +147,10 @@ def _parse_call(raw: Any, number: int) -> dict[str, Any]:
     call = _without_nulls(raw)
     function = _without_nulls(call.get("function", call))
     if not isinstance(function.get("name"), str):
-        raise BadRecordError(f"message {number} has a tool call without a name. Give it function.name")
+        raise BadRecord(f"message {number} has a tool call without a name. Give it function.name")
     if not isinstance(function.setdefault("arguments", {}), dict | str):
-        raise BadRecordError(
-            f"message {number} has a tool call whose arguments are {_kind(function['arguments'])}. "
+        raise BadRecord(
+            f"message {number} has a tool call whose arguments are {kind_of(function['arguments'])}. "
             "Make them an object or JSON text"
         )
     if "function" in call:
@@ -184,39 +161,11 @@ def _parse_call(raw: Any, number: int) -> dict[str, Any]:
 def _parse_tools(raw: Any) -> list[Any] | None:
     if raw is None or raw == "":
         return None
-    tools = [parse_json(tool, "a tool") for tool in _list(raw, "tools")]
+    tools = [parse_json(tool, "a tool") for tool in as_list(raw, "tools")]
     if not all(isinstance(tool, dict) for tool in tools):
-        raise BadRecordError("one of its tools is not an object. Give each tool's JSON schema")
+        raise BadRecord("one of its tools is not an object. Give each tool's JSON schema")
     return tools
-
-
-def parse_json(value: Any, what: str) -> Any:
-    """Tables often hold nested values as JSON text. Anything else is returned as it is."""
-    if not isinstance(value, str):
-        return value
-    try:
-        return json.loads(value)
-    except ValueError as error:
-        raise BadRecordError(f"{what} is text but not JSON ({error}). Correct it") from None
-
-
-def _list(value: Any, what: str) -> list[Any]:
-    value = parse_json(value, what)
-    if not isinstance(value, list):
-        raise BadRecordError(f"{what} is {_kind(value)}. Make it a list")
-    return value
-
-
-def _text(value: Any, what: str) -> str:
-    if not isinstance(value, str) and type(value) not in (int, float):
-        raise BadRecordError(f"{what} is {_kind(value)}. Make it text")
-    return str(value)
 
 
 def _without_nulls(value: Any) -> dict[str, Any]:
     return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else {}
-
-
-def _kind(value: Any) -> str:
-    kinds = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "null"}
-    return kinds.get(type(value), "a number" if isinstance(value, int | float) else type(value).__name__)

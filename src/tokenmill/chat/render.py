@@ -13,9 +13,10 @@ from typing import NamedTuple
 from tokenmill.chat.capabilities import ASSISTANT, USER, adapt, learn_capabilities
 from tokenmill.chat.injection import any_of, render_apart, user_text
 from tokenmill.chat.markers import UnmaskableError, find_turns, learn_markers
-from tokenmill.chat.records import BadRecordError, Conversation
+from tokenmill.chat.records import Conversation
 from tokenmill.chat.sandbox import RefusedError, Template
 from tokenmill.chat.skeleton import ConversationShape, MessageShape, SlotKind, find_slots, shape_of, skeleton
+from tokenmill.sources.shapes import BadRecord
 
 
 class Rendered(NamedTuple):
@@ -63,7 +64,7 @@ class Renderer:
             plan = self._plan(shape_of(conversation))
             spans = self._find_spans(own, plan)
         except UnmaskableError as error:
-            raise BadRecordError(
+            raise BadRecord(
                 f"the assistant's part of it cannot be found for certain with this chat template: {error}. "
                 "Change the record, choose another --chat-template, or use --train-on all"
             ) from None
@@ -77,7 +78,7 @@ class Renderer:
             return text, text
         text, own = render_apart(self._template, conversation, self._injections, len(data))
         if not self.control.search(data) and text != self._template.render(conversation, len(data)):
-            raise BadRecordError(
+            raise BadRecord(
                 "it spells one of the chat template's markers, and the template rewrites that text. "
                 "Change the record, or choose another --chat-template"
             )

@@ -11,11 +11,11 @@ from jinja2 import TemplateError
 
 from tokenmill import storage
 from tokenmill.chat.markers import UnmaskableError
-from tokenmill.chat.records import BadRecordError
 from tokenmill.chat.render import Renderer
 from tokenmill.chat.sandbox import RefusedError, Template
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.options import check_option
+from tokenmill.sources.shapes import BadRecord
 from tokenmill.tokenizer import Tokenizer
 
 BUILT_IN = ("chatml", "gemma3", "gemma4", "nano", "qwen3")
@@ -98,16 +98,16 @@ class Renderers:
         if not variables and source is self._options.template:
             return self.default
         if not isinstance(variables or {}, dict):
-            raise BadRecordError("its chat_template_kwargs is not an object. Make it one")
+            raise BadRecord("its chat_template_kwargs is not an object. Make it one")
         names = _words(source)
         used = {key: value for key, value in (variables or {}).items() if key in names and value is not None}
         try:
             setting = json.dumps(used, ensure_ascii=False)
             if self.default.control.search(setting):
-                raise BadRecordError("its chat_template_kwargs spells a control token. Remove that")
+                raise BadRecord("its chat_template_kwargs spells a control token. Remove that")
             return self._make(source, setting)
         except (TemplateError, UnmaskableError, TypeError) as error:
-            raise BadRecordError(
+            raise BadRecord(
                 f"the chat template is unusable with its tools or chat_template_kwargs ({error}). "
                 "Change the record, or choose another --chat-template"
             ) from None

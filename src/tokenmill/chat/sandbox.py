@@ -17,7 +17,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 from tokenmill.chat.limits import METER, Meter, add_meters, check_format, install_limits
-from tokenmill.chat.records import BadRecordError, Conversation
+from tokenmill.chat.records import Conversation
+from tokenmill.sources.shapes import BadRecord
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _JINJAS_OWN = ("_loop_vars", "_block_vars")  # keywords that it adds to calls
@@ -28,7 +29,7 @@ _HARMLESS_METHODS = {
 }
 
 
-class RefusedError(BadRecordError):
+class RefusedError(BadRecord):
     """The template raised an error on a conversation."""
 
     def __init__(self, detail: str) -> None:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import TokenmillError
 from tokenmill.options import ReadOptions
-from tokenmill.sources.fields import BadRecord, Field, conversation, decode, text_of
+from tokenmill.sources.fields import Field, conversation, decode, text_of
+from tokenmill.sources.shapes import BadRecord
 from tokenmill.sources.types import BATCH_BYTES, FileLayout
 
 Positions = NDArray[np.int64]

@@ -7,16 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from tokenmill.options import ReadOptions
+from tokenmill.sources.shapes import CHAT_KEYS, BadRecord, has_chat_keys, kind_of
 from tokenmill.sources.types import FileLayout, InputFile
 
 Field = tuple[str, ...]
 
 SAMPLE_RECORDS = 200
-_CHAT_PAIRS = (("prompt", "completion"), ("question", "answer"), ("instruction", "output"))
-# All that is read of a table of conversations.
-CHAT_KEYS = frozenset(
-    {"messages", "conversations", "conversation", "text", "system", "input", "history", "tools"}
-).union(*_CHAT_PAIRS)
 
 _TEXT_NAME = re.compile(
     "((raw|full)_)?(text|contents?)|body|document|doc|article|story|markdown|code|sentence|paragraph|passage"
@@ -25,10 +21,6 @@ _LABEL_NAME = re.compile(
     "(.*_)?(id|uu?id|ur[il]|link|source|date|time|timestamp|created|added|lang|language|label|category"
     "|path|file|filename|name|author|license|split|hash|type)"
 )
-
-
-class BadRecord(Exception):
-    """Why one record is rejected, and the remedy."""
 
 
 def decode(data: bytes) -> str:
@@ -43,12 +35,6 @@ def not_utf8(byte: int) -> str:
         f"it is not valid UTF-8 (byte 0x{byte:02X}). "
         "If the file has another encoding, name it, as in --encoding cp1252."
     )
-
-
-def _kind(value: Any) -> str:
-    kinds = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object"}
-    kinds |= {str: "a string", type(None): "null"}
-    return kinds.get(type(value), f"of type {type(value).__name__}")
 
 
 def fold(key: Any) -> str:
@@ -75,7 +61,7 @@ def text_of(record: Any, field: Field) -> str:
             break
         if not isinstance(value, dict):
             subject = repr(".".join(field[:depth])) if depth else "it"
-            raise BadRecord(f"{subject} is {_kind(value)}, not an object with {name!r}. Mend or remove it.")
+            raise BadRecord(f"{subject} is {kind_of(value)}, not an object with {name!r}. Mend or remove it.")
         key = _key_like(value, name)
         if key is None:
             raise BadRecord(
@@ -91,7 +77,7 @@ def text_of(record: Any, field: Field) -> str:
         return ""
     subject = f"the field {'.'.join(field)!r}" if field else "it"
     raise BadRecord(
-        f"{subject} is {_kind(value)}, not a string. Mend it, or choose a field with --text-field."
+        f"{subject} is {kind_of(value)}, not a string. Mend it, or choose a field with --text-field."
     )
 
 
@@ -105,12 +91,7 @@ def conversation(record: Any) -> Any:
 
 def _is_chat(record: dict[Any, Any], options: ReadOptions) -> bool:
     keys = {fold(key): value for key, value in record.items()}
-    if "text" in keys and not options.prefer_chat:
-        return False
-    # A count of messages, say, is no conversation.
-    has_turns = any(isinstance(keys.get(key), list | str) for key in ("messages", "conversations"))
-    has_pair = any(asked in keys and answered in keys for asked, answered in _CHAT_PAIRS)
-    return has_turns or has_pair or isinstance(keys.get("conversation"), list)
+    return ("text" not in keys or options.prefer_chat) and has_chat_keys(keys)
 
 
 def _locate(record: Any, name: str) -> Field | None:

@@ -16,6 +16,7 @@ from tokenmill.sources import fields
 from tokenmill.sources.batch import Batch, Collector, from_column, leaf
 from tokenmill.sources.compression import BlockFile, decompress
 from tokenmill.sources.readers.base import FileStart, Reader
+from tokenmill.sources.shapes import CHAT_KEYS
 from tokenmill.sources.streams import opened
 from tokenmill.sources.types import FileLayout, InputFile
 
@@ -71,7 +72,7 @@ def choose_columns(
 
 
 def is_needed(column: str, layout: FileLayout) -> bool:
-    return fields.fold(column) in fields.CHAT_KEYS if layout.is_chat else column == layout.field[0]
+    return fields.fold(column) in CHAT_KEYS if layout.is_chat else column == layout.field[0]
 
 
 def _as_written(value: Any, kind: pa.DataType) -> Any:

@@ -33,10 +33,11 @@ from tokenmill.sources.batch import (
     too_long,
 )
 from tokenmill.sources.compression import BLOCK_BYTES
-from tokenmill.sources.fields import BadRecord, Field, text_of
+from tokenmill.sources.fields import Field, text_of
 from tokenmill.sources.readers import json_values
 from tokenmill.sources.readers.base import FilePart, FileStart, Reader
 from tokenmill.sources.readers.json_values import BOM, CLOSE, OPEN
+from tokenmill.sources.shapes import BadRecord
 from tokenmill.sources.streams import CR, LF, find_byte, opened, utf8_blocks, whole_records
 from tokenmill.sources.types import BATCH_BYTES, SAMPLE_BYTES, FileLayout, InputFile, Lines
 
