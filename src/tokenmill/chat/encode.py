@@ -17,6 +17,7 @@ from tokenmill.sources.batch import join_texts
 from tokenmill.sources.shapes import BadRecord
 from tokenmill.tokenizer import Encoder, Tokenizer, token_bytes
 from tokenmill.tokenizer.cache import per_process
+from tokenmill.tokenizer.texts import replace_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +82,10 @@ def encode_records(
             usable[index] = False
             located[index] = ReferenceIds([], [(0, 0)] * span_counts[index])
         ranges[first_spans[index] :][: span_counts[index]] = np.reshape(located[index].ranges, (-1, 2))
-    ids, offsets = _replace(encoded.ids, encoded.offsets, located)
+    ids, offsets = encoded.ids, encoded.offsets
+    if located:
+        rows = {index: np.array(item.ids, np.uint32) for index, item in located.items()}
+        ids, offsets = replace_rows(ids, offsets, rows)
 
     whole = np.array([not item.is_conversation or options.train_on == "all" for item in documents], bool)
     ends_open = np.array([item.trains_separator for item in rendered], bool)
@@ -136,18 +140,6 @@ def _render_all(
 @per_process
 def _vocabulary(tokenizer: Tokenizer) -> TokenLengths:
     return TokenLengths.of(token_bytes(tokenizer))
-
-
-def _replace(
-    ids: NDArray[np.uint32], offsets: Int64s, located: dict[int, ReferenceIds]
-) -> tuple[NDArray[np.uint32], Int64s]:
-    if not located:
-        return ids, offsets
-    lengths, pieces, done = np.diff(offsets), [], 0
-    for index, item in located.items():
-        pieces += [ids[done : offsets[index]], np.array(item.ids, np.uint32)]
-        lengths[index], done = len(item.ids), offsets[index + 1]
-    return np.concatenate([*pieces, ids[done:]]), np.append(0, np.cumsum(lengths))
 
 
 def _frame(

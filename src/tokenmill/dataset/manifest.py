@@ -1,14 +1,13 @@
 """`tokenmill.json`: what a dataset holds, how it was made, and how to tell that it is whole."""
 
 import dataclasses
-import functools
 import json
 import re
-import types
-import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
@@ -20,6 +19,8 @@ CARD = "README.md"
 REJECTS = "rejects.jsonl"
 WORK_FOLDER = ".tokenmill-work"
 
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
 
 class DamagedManifest(TokenmillError):
     """A manifest that cannot be read. `--force` may replace its dataset."""
@@ -30,17 +31,17 @@ class TokenizerInfo:
     name: str
     content_hash: str  # of the tokenizer.json
     vocabulary_hash: str  # of what each id means: equal for a bundled name and the model's own file
-    vocab_size: int  # the highest id + 1
-    bos: int | None
-    eos: int | None
-    pad: int | None
-    end_of_turn: list[int]
-    special_tokens: dict[str, int]  # those named above, and the other control tokens in common use
+    vocab_size: Count  # the highest id + 1
+    bos: Count | None
+    eos: Count | None
+    pad: Count | None
+    end_of_turn: list[Count]
+    special_tokens: dict[str, Count]  # those named above, and the other control tokens in common use
 
 
 @dataclass(frozen=True, kw_only=True)
 class Checksum:
-    bytes: int
+    bytes: Count
     xxh3: str  # XXH3, 64 bits, in hex
 
 
@@ -48,32 +49,32 @@ class Checksum:
 class FileEntry:
     path: str  # relative to the dataset's folder
     split: str
-    size: int
+    size: Count
     checksums: list[Checksum]  # of consecutive ranges, since several workers may write one file
-    tokens: int | None = None  # stored, padding included; only where the size does not tell
+    tokens: Count | None = None  # stored, padding included; only where the size does not tell
 
 
 @dataclass(frozen=True, kw_only=True)
 class Accounts:
     """`read` = `kept` + all of `dropped`. Empty and rejected documents are two of the rules there."""
 
-    read: int
-    kept: int
-    dropped: dict[str, int]
+    read: Count
+    kept: Count
+    dropped: dict[str, Count]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SplitInfo:
-    documents: int | None  # kept; None where a foreign source did not say
-    tokens: int  # kept, separators included and padding not
-    rows: int | None
-    padding: int
-    cut_documents: int | None  # that lie in more than one row
+    documents: Count | None  # kept; None where a foreign source did not say
+    tokens: Count  # kept, separators included and padding not
+    rows: Count | None
+    padding: Count
+    cut_documents: Count | None  # that lie in more than one row
     has_mask: bool
     fingerprint: str
     document_accounts: Accounts | None
     token_accounts: Accounts
-    counts: dict[str, int]  # of what was seen on the way, such as `text_bytes` or `control_tokens`
+    counts: dict[str, Count]  # of what was seen on the way, such as `text_bytes` or `control_tokens`
     derived: bool = False  # a copy of the other splits, left out of totals and checks
 
 
@@ -81,26 +82,26 @@ class SplitInfo:
 class InputInfo:
     name: str  # relative to the folder that holds all inputs
     split: str  # as given; `--split-ratios` may have spread its documents
-    size: int | None
+    size: Count | None
     stamp: str | None
-    documents: int | None  # what it gave to the store
-    tokens: int
+    documents: Count | None  # what it gave to the store
+    tokens: Count
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Manifest(Mapping[str, Any]):
     """Read it by attribute, or like the JSON that it is stored as."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: Count = FORMAT_VERSION
     format: str
     fingerprint: str
     dtype: str
-    seq_len: int | None
-    row_len: int | None
+    seq_len: Count | None
+    row_len: Count | None
     pack: str | None
-    eod: int | None
+    eod: Count | None
     eod_text: str | None
-    bos: int | None  # the id put before each document, if any
+    bos: Count | None  # the id put before each document, if any
     tokenizer: TokenizerInfo | None
     splits: dict[str, SplitInfo]
     command: str  # "build" or "convert"
@@ -137,29 +138,9 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-_field_types = functools.cache(typing.get_type_hints)
-
-
-def _typed(kind: Any, value: Any) -> Any:
-    """JSON as the given type. A manifest may come from anyone, so nothing in it is taken on trust."""
-    if kind is Any or (type(value) is kind and not (kind is int and value < 0)):
-        return value
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:  # always with None
-        return None if value is None else _typed(arguments[0], value)
-    if origin is list and isinstance(value, list):
-        return [_typed(arguments[0], item) for item in value]
-    if origin is dict and isinstance(value, dict):
-        return {key: _typed(arguments[1], item) for key, item in value.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        # Keys that a later release adds within this format version are passed over.
-        known = _field_types(kind)
-        return kind(**{key: _typed(known[key], item) for key, item in value.items() if key in known})
-    raise ValueError(f"{value!r:.40} stands where {getattr(kind, '__name__', kind)} should")
-
-
 def _parse(raw: Any) -> Manifest:
-    manifest: Manifest = _typed(Manifest, raw)
+    # A manifest may come from anyone. Keys that a later release adds to this format version are passed over.
+    manifest = msgspec.convert(raw, Manifest)
     if not re.fullmatch("u?int(8|16|32|64)", manifest.dtype) or 0 in (manifest.seq_len, manifest.row_len):
         raise ValueError("its dtype or row length is impossible")
     for entry in manifest.files:

@@ -2,14 +2,19 @@
 
 import bz2
 import io
-import itertools
 import lzma
 import re
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from tokenmill.sources.types import InputFile
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 BLOCK_BYTES = 1 << 20
 
@@ -21,6 +26,8 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
     "bzip2": bz2.BZ2Decompressor,
     "xz": lzma.LZMADecompressor,
+    # Any window, such as that of `zstd --long=31`.
+    "zstd": lambda: zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31}),
 }
 
 
@@ -50,7 +57,7 @@ def decompress(blocks: Iterator[bytes], compression: str | None, source: InputFi
         yield from blocks
         return
     try:
-        yield from _zstd(blocks) if compression == "zstd" else _members(blocks, _DECOMPRESSORS[compression])
+        yield from _members(blocks, _DECOMPRESSORS[compression])
     except _Damaged as error:
         raise source.fault(
             f"the {compression} data is cut short or corrupt ({error}). Download or compress the file again."
@@ -74,7 +81,7 @@ def _members(blocks: Iterator[bytes], start_member: Callable[[], Any]) -> Iterat
                 member = start_member()
             try:
                 output = member.decompress(data, BLOCK_BYTES)
-            except (OSError, zlib.error, lzma.LZMAError) as error:
+            except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
                 raise _Damaged(error) from None
             if output:
                 yield output
@@ -85,40 +92,4 @@ def _members(blocks: Iterator[bytes], start_member: Callable[[], Any]) -> Iterat
             if not data and len(output) < BLOCK_BYTES:
                 break
     if member is not None:
-        raise _Damaged("it ends early")
-
-
-def _zstd(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    import zstandard
-
-    decompressor = zstandard.ZstdDecompressor(max_window_size=1 << zstandard.WINDOWLOG_MAX)
-    file: Any = BlockFile(_whole_frames(blocks))
-    reader = decompressor.stream_reader(file, read_size=1 << 18, read_across_frames=True)
-    try:
-        yield from iter(lambda: reader.read(BLOCK_BYTES), b"")
-    except zstandard.ZstdError as error:
-        raise _Damaged(error) from None
-
-
-def _whole_frames(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Pass the blocks on, and raise if they end inside a frame (RFC 8878). zstandard does not."""
-    data, position, in_frame, checksum_bytes = b"", 0, False, 0
-    for block in itertools.chain(blocks, [b""]):
-        data, position = data[position:] + block, max(0, position - len(data))
-        # No header is longer than 8 bytes, and no frame is shorter.
-        while len(data) - position >= (3 if in_frame else 8):
-            if in_frame:
-                header = int.from_bytes(data[position : position + 3], "little")
-                is_last, is_run, size = header & 1, header >> 1 & 3 == 1, header >> 3
-                position += 3 + (1 if is_run else size) + is_last * checksum_bytes
-                in_frame = not is_last
-            elif data[position] == 0x28:
-                flags = data[position + 4]
-                is_single = flags >> 5 & 1
-                position += 6 - is_single + (0, 1, 2, 4)[flags & 3] + (is_single, 2, 4, 8)[flags >> 6]
-                in_frame, checksum_bytes = True, flags & 4
-            else:  # a skippable frame, or garbage that the decompressor will refuse
-                position += 8 + int.from_bytes(data[position + 4 : position + 8], "little")
-        yield block
-    if in_frame or position != len(data):
         raise _Damaged("it ends early")
