@@ -22,14 +22,22 @@ def rule_name(rule: str) -> str:
 
 
 def checks_made(facts: Mapping[str, Any]) -> str | None:
-    """How far the ids were compared with the reference tokenizer's, as a sentence."""
+    """Say how far the ids were compared with the reference tokenizer's."""
     if "reference" not in facts:
         return None
     if facts["engine"] == "reference":
-        return f"Encoded by the reference, {facts['reference']}."
-    compared = plural(facts["checked_documents"], "document")
-    return f"Encoded by {facts['engine']}, with {compared} compared with the reference, {facts['reference']}."
+        return "Ids made by Hugging Face tokenizers itself"
+    # A build that meets a difference goes on with the reference, or stops.
+    return f"Ids checked against Hugging Face tokenizers on {plural(facts['checked_documents'], 'document')}: all equal"
 
 
 def either_of(names: Sequence[str]) -> str:
     return " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def table_lines(rows: Sequence[Sequence[str]], *, ends_in_text: bool = False) -> list[str]:
+    """Align a table: names on the left, then figures on the right, then perhaps a column of free text."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    if ends_in_text:
+        widths[-1] = 0
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for name, *rest in rows]

@@ -1,5 +1,7 @@
 """What `build` and `convert` print when they are done."""
 
+from tokenmill.wording import checks_made, plural, table_lines
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,25 +31,16 @@ def _dropped(split: SplitInfo) -> str:
     parts = []
     for rule in {**documents, **tokens}:
         amounts = (documents.get(rule), "document"), (tokens.get(rule), "token")
-        words = ", ".join(f"{count:,} {noun}{'s' * (count > 1)}" for count, noun in amounts if count)
+        words = ", ".join(plural(count, noun) for count, noun in amounts if count)
         parts.append(f"{rule_name(rule)}: {words}")
     return "(a copy of the others)" if split.derived else "; ".join(parts) or "nothing"
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    """Names on the left, figures on the right, and a last column of free text."""
-    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
-    for name, *figures, rest in rows:
-        cells = [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), rest]
-        print(printable("  " + "  ".join(cells)))
+    for line in table_lines(rows, ends_in_text=True):
+        print(printable(f"  {line}"))
 
 
-def _engine(manifest: Manifest) -> str:
-    facts = manifest.tokenization
-    if facts["engine"] == "reference":
-        return f"the reference, {facts['reference']}"
-    compared = f"{facts['checked_documents']:,} documents compared with {facts['reference']}"
-    return f"{facts['engine']}; {compared}, and {facts['reference_documents']:,} left to it"
 
 
 def _reading_line(manifest: Manifest, out: str) -> str:
@@ -81,7 +74,8 @@ def print_summary(manifest: Manifest, out: str) -> None:
     _say("Tokenizer", manifest.tokenizer.name if manifest.tokenizer else "unknown")
     _say("Separator", _separator(manifest.eod, manifest.eod_text))
     if manifest.command == "build":
-        _say("Engine", _engine(manifest))
+        _say("Engine", manifest.tokenization["engine"])
+        _say("Check", checks_made(manifest.tokenization) or "none")
     if control := sum(split.counts.get("control_tokens", 0) for split in manifest.splits.values()):
         _say("Control", f"{control:,} control tokens were spelled out in the text, and became their ids")
     _say("Read it", _reading_line(manifest, out))

@@ -1,5 +1,7 @@
 """What `info` and `show` print. A dataset's text reaches the terminal only through `printable`."""
 
+from tokenmill.wording import table_lines
+
 import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -54,10 +56,7 @@ def print_info(summary: dict[str, Any]) -> None:
         counts = [counted(split["documents"]), counted(split["tokens"])]
         counts += ["-" if split["rows"] is None else counted(split["rows"]), counted(split["files"])]
         rows.append([_one_line(name) + " (a copy)" * split["derived"], *counts, byte_size(split["bytes"])])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print()
-    for name, *figures in rows:
-        print("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]))
+    print("", *table_lines(rows), sep="\n")
 
 
 def _lines(found: Iterable[TokenSpan], width: int | None) -> Iterator[_Line]:
