@@ -10,10 +10,13 @@ class Progress:
     """Does nothing. The command line puts one that draws into `current`."""
 
     def begin(self, stage: str, total_bytes: int | None, most_tokens: int | None = None) -> None:
-        """`total_bytes` is None where it cannot be known. The stage may end early, at `most_tokens`."""
+        """Start a stage.
+
+        `total_bytes` is None where it cannot be known. The stage may end early, at `most_tokens`.
+        """
 
     def advance(self, size: int, tokens: int, *, resumed: bool = False) -> None:
-        """Called from any thread. `resumed` work was done by an earlier run."""
+        """Report work, from any thread. `resumed` work was done by an earlier run."""
 
 
 current: ContextVar[Progress] = ContextVar("progress", default=Progress())  # noqa: B039

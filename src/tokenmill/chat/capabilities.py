@@ -30,7 +30,7 @@ class Capabilities:
 
 
 def attempt(template: Template, *messages: MessageShape, prompt: bool = False) -> str:
-    """The rendered skeleton, or "" where the template refuses it."""
+    """Return the rendered skeleton, or "" where the template refuses it."""
     tools = 1 if template.needs_tools or any(message.calls for message in messages) else None
     try:
         return template.render(skeleton(ConversationShape(messages, tools)), prompt=prompt)
@@ -72,7 +72,7 @@ def learn_capabilities(template: Template) -> Capabilities:
 
 
 def adapt(conversation: Conversation, capabilities: Capabilities) -> None:
-    """In place: `parse_record` copied every message that can need a change."""
+    """Fit messages to what the template accepts, in place. `parse_record` copied those that can need it."""
     for number, message in enumerate(conversation.messages, 1):
         content = message.get("content")
         if type(content) is not str:

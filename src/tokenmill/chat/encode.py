@@ -54,7 +54,10 @@ def encode_records(
     bos: int | None,
     special_tokens: str = "parse",
 ) -> EncodedChats:
-    """`encoder` must parse control tokens. `special_tokens` governs the plain documents among the records."""
+    """Render and tokenize records.
+
+    `encoder` must parse control tokens. `special_tokens` governs the plain documents among the records.
+    """
     renderers = Renderers(tokenizer, options)
     control = renderers.default.control
     documents, rejects = _render_all(records, renderers, special_tokens)

@@ -14,10 +14,7 @@ _SALT = "8052914637"
 
 
 def any_of(words: Iterable[str], *, cut_short: bool = False) -> str:
-    """A pattern for the longest of the words, as a trie, since tokenizers have thousands that begin alike.
-
-    With `cut_short`, the start of a word at the end of a string matches too: the next string may finish it.
-    """
+    """Return a pattern for the longest of the words: a trie, since thousands may begin alike."""
 
     def branch(rests: set[str], is_root: bool) -> str:
         children = defaultdict(set)
@@ -38,7 +35,7 @@ def any_of(words: Iterable[str], *, cut_short: bool = False) -> str:
 
 
 def user_text(conversation: Conversation) -> str:
-    """Every string that the record gave, keys included, each ended by NUL."""
+    """Return every string that the record gave, keys included, each ended by NUL."""
     strings: list[str] = []
     for message in conversation.messages:
         content = message.get("content")
@@ -62,9 +59,9 @@ def _collect(value: Any, strings: list[str]) -> None:
 def render_apart(
     template: Template, conversation: Conversation, injections: re.Pattern[str], size: int
 ) -> tuple[str, str]:
-    """The rendered text, and a copy in which each of the user's spellings has NUL for its first character.
+    """Render the text, and a copy in which the user's control tokens have NUL for a first character.
 
-    The template is given each spelling with a salt after that character, which shows where it ends up.
+    The template is given each of those with a salt after that character, which shows where it ends up.
     """
     salt, everything = _SALT, repr(conversation)
     while salt in everything:

@@ -29,7 +29,10 @@ class Markers:
 def learn_markers(
     template: Template, capabilities: Capabilities, control: re.Pattern[str], stops: frozenset[str]
 ) -> Markers:
-    """`control` matches any control token, and `stops` are those known to end a turn."""
+    """Find the text that a template writes around the assistant's turns.
+
+    `control` matches any control token, and `stops` are those known to end a turn.
+    """
     atom = re.compile(rf"{control.pattern}|<[^<>\s]+>|\[/?[A-Z_]+\]|\w+|.", re.DOTALL)
     chat = attempt(template, *(USER, ASSISTANT) * 3)
     opener, prefill = _learn_opener(template, capabilities, chat, atom)
@@ -109,7 +112,7 @@ def _first_marker(text: str, control: re.Pattern[str]) -> str:
 
 
 def _common_start(atom: re.Pattern[str], *texts: str) -> str:
-    """In whole words and tags, so that `<think>` and `</think>` share nothing."""
+    """Return the start that the texts share, in whole words and tags: `<think>` and `</think>` share none."""
     shared = []
     for atoms in zip(*map(atom.findall, texts), strict=False):
         if len(set(atoms)) > 1:
@@ -119,7 +122,7 @@ def _common_start(atom: re.Pattern[str], *texts: str) -> str:
 
 
 def _before(text: str, message: int) -> str:
-    """The template's own text between a message's data and the data before it."""
+    """Return the template's own text between a message's data and the data before it."""
     gaps, places = _gaps(text, message)
     return gaps[places[0]]
 
@@ -152,7 +155,10 @@ class Turn:
 def find_turns(
     landmarks: list[re.Match[str]], slots: list[Slot], assistant: set[int], markers: Markers
 ) -> list[Turn]:
-    """Every slot of the assistant's messages lies in a turn and no other slot does, or this raises."""
+    """Locate the assistant's turns.
+
+    Every slot of the assistant's messages lies in a turn and no other slot does, or this raises.
+    """
     events: list[tuple[int, int | Slot]] = [(match.start(), at) for at, match in enumerate(landmarks)]
     events += [(found.start, found) for found in slots]
     turns: list[Turn] = []

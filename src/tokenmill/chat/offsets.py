@@ -58,7 +58,7 @@ def _encode(encoder: tokenizers.Tokenizer, text: str) -> tokenizers.Encoding:
 
 
 def _control_in(ids: list[int], tokenizer: Tokenizer) -> list[int]:
-    """The unknown token is left out: it stands for text."""
+    """List the control tokens among the ids. The unknown token is left out: it stands for text."""
     unknown = getattr(reference(tokenizer).model, "unk_token", tokenizer.template_tokens.get("unk_token"))
     control = {token for text, token in tokenizer.control.items() if text != unknown}
     return [token for token in ids if token in control]
@@ -81,7 +81,7 @@ def _located(
 def _write_aliases(
     rendered: Rendered, tokenizer: Tokenizer, control: re.Pattern[str]
 ) -> tuple[str, list[tuple[int, int]]]:
-    """The text with an alias for each control token that the template wrote, and the spans in that text."""
+    """Put an alias for each control token that the template wrote. Return the text and its spans."""
     pieces, ends, growth = [], [0], [0]
     for match in control.finditer(rendered.own):
         alias = _alias(tokenizer.control[match[0]])
@@ -102,7 +102,7 @@ def _alias(token: int) -> str:
 
 @per_process
 def _aliased(tokenizer: Tokenizer) -> _Aliased:
-    """A copy of the reference that reads control tokens as text, and has an alias for each.
+    """Return a copy of the reference that reads control tokens as text, and has an alias for each.
 
     Encoding the pieces between control tokens one by one would not do: some tokenizers put a space before
     the first piece only, and some control tokens swallow the white space beside them.

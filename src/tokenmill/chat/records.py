@@ -43,7 +43,7 @@ class ToolResult(NamedTuple):
 
 
 def parse_record(record: Any) -> Conversation | str:
-    """A conversation, or the text of a plain document. The record is left as it was."""
+    """Return a conversation, or the text of a plain document. The record is left as it was."""
     if isinstance(record, str):
         return record
     if isinstance(record, list):
@@ -126,7 +126,10 @@ def _parse_content(content: Any, role: str, number: int) -> Any:
 
 
 def _is_part(item: Any) -> bool:
-    """A part is typed and has a field named after its type, which tells it from a tool's own JSON."""
+    """Tell whether the item is a part of a message's content.
+
+    A part is typed and has a field named after its type, which tells it from a tool's own JSON.
+    """
     kind = item.get("type") if isinstance(item, dict) else None
     return isinstance(kind, str) and (kind in item or kind in (*_TEXT_PARTS, "image", "audio", "video"))
 

@@ -123,7 +123,10 @@ class Renderer:
         )
 
     def _with_slot(self, message: MessageShape) -> MessageShape:
-        """An empty answer is still a turn, so its skeleton needs a slot to be found by."""
+        """Give a message some text if it has none.
+
+        An empty answer is still a turn, so its skeleton needs a slot to be found by.
+        """
         if message.role != "assistant" or (message.calls and self._capabilities.arguments):
             return message
         if isinstance(message.content, tuple):

@@ -140,7 +140,10 @@ def _to_json(
     separators: tuple[str, str] | None = None,
     sort_keys: bool = False,
 ) -> str:
-    """Jinja's own filter sorts keys and escapes HTML, which no model was trained on."""
+    """Write JSON as transformers does.
+
+    Jinja's own filter sorts keys and escapes HTML, which no model was trained on.
+    """
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
@@ -180,7 +183,10 @@ class Template:
         }
 
     def render(self, conversation: Conversation, size: int = 0, *, prompt: bool = False) -> str:
-        """`size` is the length of the conversation's text; `prompt` asks for the generation prompt."""
+        """Render a conversation.
+
+        `size` is the length of the conversation's text; `prompt` asks for the generation prompt.
+        """
         variables = self._variables.copy()
         variables["messages"], variables["tools"] = conversation
         variables["add_generation_prompt"] = prompt

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tokenmill.chat.records import TOOL_ROLES, Conversation, Message
 
-# Digits, for the same reason as the salt in spelling.py.
+# Digits, for the same reason as the salt in injection.py.
 _SLOT = re.compile(r"7391(\d{7})(\d)1937")
 
 
@@ -63,7 +63,7 @@ def _is_text_part(part: Any) -> bool:
 
 
 def _form(text: str) -> str:
-    """What templates treat differently: no text, only white space, inline reasoning, or other text."""
+    """Classify text as templates do: none, only white space, inline reasoning, or other text."""
     if not text or text.isspace():
         return text and " "
     if "</think>" in text and text.partition("</think>")[0].replace("<think>", "").strip():

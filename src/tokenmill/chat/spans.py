@@ -29,10 +29,11 @@ def place_spans(
     spans: Int64s,
     vocabulary: TokenLengths,
 ) -> tuple[Int64s, Int64s]:
-    """`spans[i]` is a start and an end in the characters of text `owners[i]`.
+    """Turn spans of characters into ranges of tokens.
 
+    `spans[i]` is a start and an end in the characters of text `owners[i]`.
     Returns the tokens that overlap each span, as a start and an end within its text, and the texts for which
-    those are void because the tokens do not spell the text, as after normalisation.
+    those are unusable because the tokens do not spell the text, as after normalisation.
     """
     if not len(spans) or not len(ids):
         return np.zeros_like(spans), np.unique(owners)
@@ -62,7 +63,7 @@ def place_spans(
 
 
 def _byte_positions(data: NDArray[np.uint8], origins: Int64s, characters: Int64s) -> Int64s:
-    """Where in UTF-8 `data` the character is that lies so many characters after the byte at `origins`."""
+    """Find the bytes in UTF-8 `data` that lie so many characters after the bytes at `origins`."""
     continuations = np.flatnonzero(data.view(np.int8) < -64)
     characters = characters + origins - np.searchsorted(continuations, origins)
     begun = continuations - np.arange(len(continuations))  # characters begun before each of those bytes
@@ -70,6 +71,6 @@ def _byte_positions(data: NDArray[np.uint8], origins: Int64s, characters: Int64s
 
 
 def fill_mask(size: int, ranges: Int64s) -> NDArray[np.uint8]:
-    """1 within the ranges, which are in order. Neighbours may share a token."""
+    """Return a mask that is 1 within the ranges, which are in order. Neighbours may share a token."""
     edges = np.maximum.accumulate(np.concatenate([[0], ranges.ravel(), [size]]))
     return np.repeat((np.arange(len(edges) - 1) & 1).astype(np.uint8), np.diff(edges))

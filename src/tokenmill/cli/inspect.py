@@ -125,7 +125,7 @@ def _begin(stage: str, size: int) -> Callable[[int], None]:
 
 
 def _verify(inspected: "InspectedDataset", source: str | None = None) -> list[str]:
-    """Returns what was checked, unless there is a fault."""
+    """Verify the dataset, and return what was checked, unless there is a fault."""
     from tokenmill.cli.progress import showing_progress
     from tokenmill.inspection.verify import checks
     from tokenmill.wording import plural

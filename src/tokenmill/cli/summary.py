@@ -1,7 +1,5 @@
 """What `build` and `convert` print when they are done."""
 
-from tokenmill.wording import checks_made, plural, table_lines
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +7,7 @@ from tokenmill import storage
 from tokenmill.cli.progress import duration
 from tokenmill.dataset.manifest import Manifest, SplitInfo
 from tokenmill.errors import printable
-from tokenmill.wording import byte_size, counted, rule_name
+from tokenmill.wording import byte_size, checks_made, counted, plural, rule_name, table_lines
 
 _USUAL_SEQ_LEN = 1024
 _LISTED_FILES = 20
@@ -39,8 +37,6 @@ def _dropped(split: SplitInfo) -> str:
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
     for line in table_lines(rows, ends_in_text=True):
         print(printable(f"  {line}"))
-
-
 
 
 def _reading_line(manifest: Manifest, out: str) -> str:

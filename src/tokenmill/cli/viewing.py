@@ -1,7 +1,5 @@
 """What `info` and `show` print. A dataset's text reaches the terminal only through `printable`."""
 
-from tokenmill.wording import table_lines
-
 import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -13,7 +11,7 @@ from rich.text import Text
 from tokenmill.errors import printable
 from tokenmill.inspection.info import headline_facts
 from tokenmill.inspection.passages import Passage, TokenSpan, token_spans
-from tokenmill.wording import byte_size, counted
+from tokenmill.wording import byte_size, counted, table_lines
 
 if TYPE_CHECKING:
     from tokenmill.inspection.vocabulary import Vocabulary
@@ -60,7 +58,7 @@ def print_info(summary: dict[str, Any]) -> None:
 
 
 def _lines(found: Iterable[TokenSpan], width: int | None) -> Iterator[_Line]:
-    """Broken after each line feed, and between tokens to fit `width`."""
+    """Break tokens into lines: after each line feed, and to fit `width`."""
     line: _Line = []
     used = 0
     for span in found:

@@ -28,7 +28,7 @@ class Block:
 
 
 def cut_points(split: Split, cut: Cut, start: int, stop: int, size: int) -> list[int]:
-    """`start`, then points at most `size` apart where that can be done, then `stop`."""
+    """Return `start`, then points at most `size` apart where that can be done, then `stop`."""
     bounds = split.ends if cut == "documents" else split.row_ends if cut == "rows" else None
     if bounds is None:
         step = max(size // split.row_len, 1) * split.row_len if cut == "rows" and split.row_len else size
@@ -42,7 +42,7 @@ def cut_points(split: Split, cut: Cut, start: int, stop: int, size: int) -> list
 
 
 def span_range(ends: Column, start: int, stop: int) -> tuple[int, int]:
-    """The indices of the spans that end after `start` and by `stop`. Empty ones at 0 count too."""
+    """Return the indices of the spans that end after `start` and by `stop`. Empty ones at 0 count too."""
     first, last = ends.count_up_to(np.array([start or -1, stop])).tolist()
     return first, last
 
@@ -65,7 +65,7 @@ def read_blocks(split: Split, cut: Cut, start: int, stop: int) -> Iterator[Block
 
 
 def row_lengths(block: Block, row_len: int) -> Ints:
-    """For a block that was cut at rows: how many tokens each holds."""
+    """Count the tokens in each row of a block that was cut at rows."""
     if block.row_ends is not None:
         return np.diff(block.row_ends, prepend=0)
     return np.diff(np.arange(0, len(block.tokens), row_len), append=len(block.tokens))

@@ -17,7 +17,7 @@ class Separator:
 
 
 def _separates(separator: Separator, column: Column, starts: Ints, rows: Array) -> NDArray[np.bool_]:
-    """Which tokens separate documents, in `rows` that lie at `starts` in `column`."""
+    """Return which tokens separate documents, in `rows` that lie at `starts` in `column`."""
     found: NDArray[np.bool_] = rows == separator.id
     if separator.is_also_bos and rows.size:
         found[:, 1:] &= rows[:, :-1] != separator.id
@@ -28,19 +28,22 @@ def _separates(separator: Separator, column: Column, starts: Ints, rows: Array) 
 
 
 def begins_document(separator: Separator, column: Column, starts: Ints, rows: Array) -> NDArray[np.bool_]:
-    """Which tokens of `rows` begin a document. Nothing is said of the first of a row."""
+    """Return which tokens of `rows` begin a document. Nothing is said of the first of a row."""
     found = _separates(separator, column, starts, rows)
     return found if separator.comes_first else np.roll(found, 1, axis=1)
 
 
 def bounds_in(separator: Separator, column: Column, start: int, tokens: Array) -> Ints:
-    """Where the separators among `tokens`, which lie at `start` in `column`, put a bound."""
+    """Return where the separators among `tokens`, which lie at `start` in `column`, put a bound."""
     found = _separates(separator, column, np.array([start]), tokens[None])
     return start + np.flatnonzero(found) + (not separator.comes_first)
 
 
 def document_ends(separator: Separator, column: Column) -> Iterator[Ints]:
-    """The end of every document, by reading the whole column. What follows the last separator is one too."""
+    """Yield the end of every document, by reading the whole column.
+
+    What follows the last separator is one too.
+    """
     start = 0
     for tokens in column.chunks():
         found = bounds_in(separator, column, start, tokens)

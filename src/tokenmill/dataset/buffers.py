@@ -19,7 +19,7 @@ _spares: dict[int, deque[mmap.mmap]] = {bits: deque(maxlen=_SPARES_OF_A_SIZE) fo
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Like `numpy.empty`."""
+    """Return an uninitialised array, like `numpy.empty`."""
     bits = (math.prod(shape) * np.dtype(dtype).itemsize - 1).bit_length()
     if bits not in _spares:
         return np.empty(shape, dtype)

@@ -40,21 +40,24 @@ class Column(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Array:
-        """Values `start` to `stop`, which must lie within the column."""
+        """Return values `start` to `stop`, which must lie within the column."""
 
     def view(self) -> Array | None:
-        """All the values without a copy, where they lie in memory or in a local file. Not to be kept."""
+        """Return all the values without a copy, where they lie in memory or in a local file.
+
+        Not to be kept.
+        """
         return None
 
     def gather(self, starts: Ints, lengths: Ints) -> Array:
-        """The pieces that begin at `starts`, joined."""
+        """Return the pieces that begin at `starts`, joined."""
         if (values := self.view()) is not None:
             return gather_pieces(values, starts, lengths)
         pieces = [self.read(a, a + n) for a, n in zip(starts.tolist(), lengths.tolist(), strict=True)]
         return np.concatenate(pieces) if pieces else np.empty(0, self.dtype)
 
     def windows(self, starts: Ints, width: int) -> Array:
-        """Pieces of one width, as a matrix."""
+        """Return pieces of one width, as a matrix."""
         if width > _LONG_PIECE and len(starts) and (values := self.view()) is not None:
             rows = buffers.empty((len(starts), width), self.dtype)
             _join([values[a : a + width] for a in starts.tolist()], rows.reshape(-1))
@@ -66,7 +69,7 @@ class Column(ABC):
         return self.windows(indices, 1)[:, 0] if values is None else values[indices]
 
     def count_up_to(self, values: Ints) -> Ints:
-        """For a sorted column: how many of its values are at most each of `values`."""
+        """Count the values of a sorted column that are at most each of `values`."""
         # NumPy would copy a whole column of any other kind.
         if (own := self.view()) is not None and own.dtype == np.int64 and own.flags.aligned:
             return np.searchsorted(own, values, side="right")
@@ -84,7 +87,7 @@ class Column(ABC):
 
 
 def ragged_index(starts: Ints, lengths: Ints) -> Ints:
-    """Every position in the given pieces, in order."""
+    """Return every position in the given pieces, in order."""
     shifts: Ints = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
     return np.arange(len(shifts)) + shifts
 
@@ -210,14 +213,14 @@ def cut_pieces(starts: Ints, lengths: Ints, bounds: Column) -> tuple[Ints, Ints,
 
 
 def extents(ends: Column, indices: Ints) -> tuple[Ints, Ints]:
-    """The start and length of the spans at `indices`, from a column of exclusive ends."""
+    """Return the start and length of the spans at `indices`, from a column of exclusive ends."""
     before, after = np.split(ends.take(np.concatenate([np.maximum(indices - 1, 0), indices])), 2)
     starts = np.where(indices > 0, before, 0).astype(np.int64)
     return starts, after.astype(np.int64) - starts
 
 
 def read_bounds(ends: Column, first: int, stop: int) -> Ints:
-    """The start of span `first`, then the end of each span up to `stop`."""
+    """Return the start of span `first`, then the end of each span up to `stop`."""
     values = ends.read(max(first - 1, 0), stop).astype(np.int64)
     return values if first else np.concatenate([[0], values])
 
@@ -254,7 +257,7 @@ class Joined(Column):
         return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, self.dtype), *pieces])
 
     def _copied(self, parts: Ints, starts: Ints, stops: Ints) -> Array:
-        """Long pieces, straight from the parts' maps. A call of `gather` for each part would cost more."""
+        """Copy long pieces straight from the parts' maps. A `gather` for each part would cost more."""
         joined, at = buffers.empty((int((stops - starts).sum()),), self.dtype), 0
         wanted = list(zip(parts.tolist(), starts.tolist(), stops.tolist(), strict=True))
         for first in range(0, len(wanted), _MAPS_AT_ONCE):
@@ -314,7 +317,7 @@ class Joined(Column):
 
 
 def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each distinct key, ascending, with the positions that hold it."""
+    """Yield each distinct key, ascending, with the positions that hold it."""
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]
     edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)] if len(keys) else []

@@ -14,13 +14,16 @@ from tokenmill.dataset.views import ClippedEnds, Progression, Slice, Transformed
 
 
 def common_dtype(dtypes: Iterable[np.dtype[Any]]) -> np.dtype[Any]:
-    """NumPy would join uint64 and a signed type as floats."""
+    """Return a type that holds them all. NumPy would join uint64 and a signed type as floats."""
     dtype = np.result_type(*set(dtypes))
     return dtype if dtype.kind in "iu" else np.dtype(np.int64)
 
 
 def join_splits(parts: Sequence[Split]) -> Split:
-    """Bounds survive only if every part has them. The row geometry is the first part's."""
+    """Join splits end to end.
+
+    Bounds survive only if every part has them. The row geometry is the first part's.
+    """
     if not parts:
         return Split(tokens=Joined([], np.uint32), ends=Joined([], END))
     if len(parts) == 1:
@@ -50,7 +53,7 @@ def _row_ends(split: Split) -> Column:
 
 
 def head(split: Split, tokens: int) -> Split:
-    """The first `tokens` tokens. A document that is cut ends there."""
+    """Return the first `tokens` tokens. A document that is cut ends there."""
     if tokens == len(split.tokens):
         return split
     ends = None if split.ends is None else ClippedEnds(split.ends, tokens)
@@ -64,7 +67,7 @@ def head(split: Split, tokens: int) -> Split:
 
 
 def origins_of(split: Split) -> Column:
-    """Where origins are not stored, a mask is the sign of conversations."""
+    """Return each document's origin. Where origins are not stored, a mask is the sign of conversations."""
     if split.origins is not None:
         return split.origins
     assert split.ends is not None

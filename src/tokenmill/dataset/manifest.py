@@ -150,7 +150,7 @@ def _parse(raw: Any) -> Manifest:
 
 
 def read_manifest(folder: str) -> Manifest | None:
-    """None where there is no manifest. Whether the folder is finished is `refuse_unfinished`'s to say."""
+    """Read a folder's manifest, if it has one. `refuse_unfinished` says whether the folder is finished."""
     path = storage.join(folder, MANIFEST)
     try:
         raw = json.loads(storage.read_bytes(path))

@@ -94,7 +94,7 @@ DOCUMENT_BYTES = END.itemsize + ORIGIN.itemsize
 def open_shard(
     file: Callable[[str], File], dtype: np.dtype[Any], tokens: int, documents: int, has_mask: bool
 ) -> Split:
-    """`file` gives the shard's file of a suffix."""
+    """Open a native shard. `file` gives the shard's file of a suffix."""
     return Split(
         tokens=FileColumn(file(TOKENS), dtype, tokens),
         mask=FileColumn(file(MASKS), MASK, tokens) if has_mask else None,

@@ -148,5 +148,5 @@ class Rearranged(Column):
 
 
 def strided(inner: Column, first: int, step: int, width: int, count: int) -> Column:
-    """`count` pieces of `width` values, one every `step`."""
+    """Return `count` pieces of `width` values, one every `step`."""
     return Rearranged(inner, Progression(first, step, count), Progression(width, width, count))

@@ -138,7 +138,7 @@ def _recognise(folder: str, sizes: Mapping[str, int]) -> dict[str, list[str]]:
 
 
 def _probe(files: SplitFiles, name: str, rows: int) -> tuple[np.dtype[Any], int]:
-    """The dtype and width of a foreign file's rows."""
+    """Return the dtype and width of a foreign file's rows."""
     with _reader(files.pinned[name]) as reader:
         records = reader.read(sorted({rows * step // _PROBED_RECORDS for step in range(_PROBED_RECORDS)}))
     size = len(records[0])

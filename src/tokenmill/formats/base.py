@@ -29,7 +29,7 @@ class OutputSplit:
     is_best_fit: bool  # padded splits that were combined have unequal rows too
 
     def stored_position(self, position: int) -> int:
-        """A position between rows, counted with the padding."""
+        """Return a position between rows, counted with the padding."""
         data = self.data
         if data.row_len is None:
             return position
@@ -38,7 +38,7 @@ class OutputSplit:
         return span_range(data.row_ends, 0, position)[1] * data.row_len
 
     def stored(self, block: Block) -> Array:
-        """The block's ids as the files hold them: a matrix of padded rows, if there are rows."""
+        """Return the block's ids as the files hold them: a matrix of padded rows, if there are rows."""
         tokens, width = block.tokens, self.data.row_len
         # Ids are never negative, so a change of sign alone needs no copy.
         same_width = tokens.dtype.itemsize == self.dtype.itemsize
@@ -46,7 +46,7 @@ class OutputSplit:
         return tokens if width is None else padded_rows(tokens, row_lengths(block, width), width, self.pad)
 
     def stored_mask(self, block: Block) -> Array:
-        """The mask that goes with `stored`. Padding is not trained."""
+        """Return the mask that goes with `stored`. Padding is not trained."""
         mask = np.ones(len(block.tokens), np.uint8) if block.mask is None else block.mask
         width = self.data.row_len
         return mask if width is None else padded_rows(mask, row_lengths(block, width), width, 0)
@@ -122,7 +122,7 @@ class CardText:
 
 
 def _no_index(target: OutputSplit, shards: Sequence[Shard], sink: Sink) -> None:
-    """Most formats need no files beyond their shards."""
+    """Write nothing. Most formats need no files beyond their shards."""
 
 
 @dataclass(frozen=True, kw_only=True)

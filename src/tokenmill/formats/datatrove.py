@@ -40,7 +40,7 @@ def _short_count(count: int) -> str:
 
 
 def _stored_ends(target: OutputSplit, block: Block) -> Ints:
-    """Document ends with the padding counted in. Padding becomes a document of its own."""
+    """Return document ends with the padding counted in. Padding becomes a document of its own."""
     assert block.ends is not None
     width = target.data.row_len
     if width is None:

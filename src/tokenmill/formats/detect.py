@@ -32,7 +32,7 @@ class StoredDataset:
 
 
 def find_dataset(path: storage.PathLike) -> StoredDataset:
-    """A folder or one data file; ours, or someone else's in a layout that we know."""
+    """Find the dataset in a folder or one data file: ours, or someone else's in a known layout."""
     path = storage.resolve(path)
     if posixpath.basename(path) == MANIFEST:
         path = posixpath.dirname(path)
@@ -54,7 +54,7 @@ def find_dataset(path: storage.PathLike) -> StoredDataset:
 
 
 def _find_ours(root: str, path: str) -> StoredDataset | None:
-    """The dataset at `path`, if a manifest in `root` lists it."""
+    """Return the dataset at `path`, if a manifest in `root` lists it."""
     manifest = manifest_file = None
     if not storage.is_remote(root):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -183,7 +183,7 @@ def _file_and_companions(folder: str, file: str) -> dict[str, int]:
 
 
 def choose_split(dataset: StoredDataset, split: str | None) -> str:
-    """The split that was named; else the only one; else `train`."""
+    """Return the split that was named; else the only one; else `train`."""
     if split is None and len(dataset.files) == 1:
         return next(iter(dataset.files))
     if (split or "train") in dataset.files:

@@ -95,7 +95,7 @@ def _recognise(folder: str, sizes: Mapping[str, int]) -> dict[str, list[str]]:
 
 
 def _data_files(files: SplitFiles, root: str) -> tuple[list[str], int]:
-    """The data files in order and the bytes of a row, once the index is seen to list their rows in turn."""
+    """Return the data files in order and a row's bytes, if the index lists their rows in turn."""
     entries = max(files.sizes.get(root + _SAMPLES, 0) // (3 * _WORD.itemsize), 1)
     expect_size(files, root + _SAMPLES, entries * 3 * _WORD.itemsize, "its layout")
     expect_size(files, root + _FILES, files.sizes.get(root + _FILES, 0), "")
@@ -145,7 +145,7 @@ def _root(files: SplitFiles) -> str:
 
 
 def _check_index(files: SplitFiles) -> None:
-    """Data Forager goes by every entry, and our reader only by a few."""
+    """Check every entry of the index. Data Forager goes by every entry, and our reader only by a few."""
     name = _root(files) + _SAMPLES
     index = FileColumn(files.pinned[name], _WORD, files.sizes[name] // _WORD.itemsize)
     row_bytes = int(index.read(2, 3)[0])

@@ -45,7 +45,7 @@ def check_checksums(file: PinnedFile) -> None:
 
 
 def bound_faults(ends: Column, unit: str, total: int, longest: int | None = None) -> Iterator[str]:
-    """The first way in which `ends` do not rise to `total`, in steps of at most `longest`."""
+    """Yield the first way in which `ends` do not rise to `total`, in steps of at most `longest`."""
     previous = 0
     for number, chunk in enumerate(ends.chunks(CHUNK)):
         values = chunk.astype(np.int64, copy=False)

@@ -36,7 +36,7 @@ def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
 
 
 def _header(file: storage.File, size: int) -> tuple[str, int] | None:
-    """The dtype and the number of tokens."""
+    """Return the dtype and the number of tokens."""
     if size < 12:
         return None
     magic, version, tokens = struct.unpack("<3i", storage.read_range(file, 0, 12))

@@ -73,7 +73,7 @@ def _token_position(pointers: Column, itemsize: int, sequences: Array) -> Array:
 
 
 def _index_faults(lengths: Column, starts: Column, documents: Column, itemsize: int) -> Iterator[str]:
-    """Megatron goes by the lengths, and our reader by the starts."""
+    """Yield what is wrong with an index. Megatron goes by the lengths, and our reader by the starts."""
     position = 0
     for number, (some_lengths, some_starts) in enumerate(
         zip(lengths.chunks(CHUNK), starts.chunks(CHUNK), strict=True)

@@ -26,7 +26,7 @@ _PROBES, _PROBE_TOKENS = 8, 256
 def pin_files(
     dataset: StoredDataset, sizes: Mapping[str, int], hints: Hints, local: str | None = None
 ) -> SplitFiles:
-    """The present versions of files, which must have the given sizes."""
+    """Return the present versions of files, which must have the given sizes."""
     folder = local or dataset.folder
     found = storage.infos(folder, sizes)
     if dataset.manifest_file is not None:  # else these may be files of a dataset that has just replaced it
@@ -46,7 +46,10 @@ def pin_files(
 def open_split(
     dataset: StoredDataset, split: str, hints: Hints | None = None, *, local: str | None = None
 ) -> OpenedSplit:
-    """`local` is a folder that holds copies of the split's files, to be read in their place."""
+    """Open one split of a stored dataset.
+
+    `local` is a folder that holds copies of the split's files, to be read in their place.
+    """
     hints, manifest = hints or Hints(), dataset.manifest
     files = pin_files(dataset, dataset.files[split], hints, local)
     if manifest is None:
@@ -118,7 +121,7 @@ def _read_ours(manifest: Manifest, split: str, files: SplitFiles) -> Split:
 
 
 def _sampled_fingerprint(data: Split) -> str:
-    """From the sizes and a few stretches of tokens. Saved loader states hold it, so it must never change."""
+    """Fingerprint foreign files by their sizes and some tokens. Saved states hold this: never change it."""
     count, probe = len(data.tokens), xxhash.xxh3_64()
     width = min(count, _PROBE_TOKENS)
     for step in range(_PROBES):

@@ -85,7 +85,7 @@ def _metadata(file: PinnedFile) -> Any:
 
 
 def _decode(file: PinnedFile, group: int, column: str) -> tuple[Array, Ints]:
-    """The values of a list column in one row group, and the length of each list."""
+    """Return the values of a list column in one row group, and the length of each list."""
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
@@ -201,7 +201,7 @@ def _survey(files: SplitFiles, name: str) -> tuple[np.dtype[Any], list[_GroupFac
 
 
 def _refuse_other_columns(groups: Sequence[_GroupFacts]) -> None:
-    """A mask that only some of the files hold would be lost."""
+    """Refuse files that differ in their columns. A mask that only some of the files hold would be lost."""
     for group in groups:
         for name in ("labels", "seq_lengths", *_MASK_COLUMNS):
             if (name in group.values) != (name in groups[0].values):
@@ -213,7 +213,10 @@ def _refuse_other_columns(groups: Sequence[_GroupFacts]) -> None:
 
 
 def _mask_columns(groups: Sequence[_GroupFacts], ours: bool) -> list[str]:
-    """As in TRL, labels overrule the masks. A foreign column that hides nothing is no mask."""
+    """Choose the columns that make the loss mask.
+
+    As in TRL, labels overrule the masks. A foreign column that hides nothing is no mask.
+    """
     present = groups[0].values
     if "labels" in present:
         return ["labels"] if ours or any(group.lowest.get("labels", -1) < 0 for group in groups) else []
@@ -225,7 +228,7 @@ def _mask_columns(groups: Sequence[_GroupFacts], ours: bool) -> list[str]:
 
 
 def _equal_width(groups: Sequence[_GroupFacts]) -> int | None:
-    """The length of every row, if the footers and the first row group agree on one."""
+    """Return the length of every row, if the footers and the first row group agree on one."""
     rows = groups[0].column("row_ends", ["input_ids"], END, groups[0].rows)
     lengths = np.diff(rows.read(0, len(rows)), prepend=0)
     width = int(lengths[0])

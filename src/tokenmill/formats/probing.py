@@ -18,7 +18,7 @@ _ENOUGH_VALUES = 8
 
 
 def token_width(probe: bytes, sizes: Sequence[int]) -> int | None:
-    """Bytes a token, if only one reading makes sense of the probe and of the sizes of files or records."""
+    """Return a token's bytes, if only one reading fits the probe and the sizes of files or records."""
     words = np.frombuffer(probe[: len(probe) // 4 * 4], "<u4")
     if (words >= _NO_VOCABULARY_REACHES).any():
         return 2
@@ -46,7 +46,7 @@ def settle_dtype(
 
 
 def bare_dtype(files: SplitFiles, names: Sequence[str], row_bytes: int | None = None) -> np.dtype[Any]:
-    """The type of files that hold nothing but tokens."""
+    """Return the type of files that hold nothing but tokens."""
     if files.hints.dtype is not None:
         return parse_dtype(files.hints.dtype)
     name = max(names, key=files.sizes.__getitem__)
@@ -60,7 +60,7 @@ def bare_dtype(files: SplitFiles, names: Sequence[str], row_bytes: int | None = 
 
 
 def stated_dtype(files: SplitFiles, name: str, stated: np.dtype[Any]) -> np.dtype[Any]:
-    """The type that a file states, which a hint must not contradict."""
+    """Return the type that a file states, which a hint must not contradict."""
     if files.hints.dtype is not None and parse_dtype(files.hints.dtype).itemsize != stated.itemsize:
         raise TokenmillError(
             f"{files.shown(name)} holds {stated.name} tokens, not {files.hints.dtype}. "
@@ -91,6 +91,6 @@ def damaged(files: SplitFiles, name: str, reason: str) -> NoReturn:
 
 
 def read_whole(files: SplitFiles, name: str) -> bytes:
-    """A small file that says how to read the others."""
+    """Return a small file that says how to read the others."""
     indexes.check_checksums(files.pinned[name])
     return storage.read_bytes(files.pinned[name])

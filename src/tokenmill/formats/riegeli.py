@@ -31,7 +31,7 @@ class PlainRecords:
         self._chunk = self._record_at + size
 
     def read(self, rows: Ints) -> Array | None:
-        """The records as a matrix of bytes. None if they are not laid out like this."""
+        """Return the records as a matrix of bytes. None if they are not laid out like this."""
         # Positions leave out the block headers, and the file's signature is one empty chunk.
         starts = _CHUNK_HEADER + rows[:, None] * self._chunk
         blocks = starts // _PAYLOAD + np.arange(self._chunk // _PAYLOAD + 2)

@@ -37,7 +37,7 @@ def write(format: Format, target: OutputSplit, first: Shard, sink: Sink) -> None
 
 
 def without_padding(files: SplitFiles, stored: Split) -> Split:
-    """The split that `stored`, with its padding, was written from."""
+    """Return the split that `stored`, with its padding, was written from."""
 
     def column(name: str) -> Column:
         count, rest = divmod(files.sizes[name], END.itemsize)

@@ -19,12 +19,12 @@ _OUR_LLMC_NAME = re.compile(r"tokens_(.+)_\d{6}\.bin")
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
-    """Sorted, with `shard_10` after `shard_9`."""
+    """Sort names, with `shard_10` after `shard_9`."""
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 
 
 def split_of(name: str, *, stem_names_split: bool) -> str:
-    """A file's folder names its split. Else its own name does, or it is `train`."""
+    """Name a file's split: by its folder, else by its own name, else `train`."""
     folder, file = posixpath.split(name)
     stem = file.rpartition(".")[0].removesuffix("_text_document")
     usual = _USUAL_SPLIT.search(stem)
@@ -46,7 +46,7 @@ def split_of(name: str, *, stem_names_split: bool) -> str:
 def group_by_split(
     sizes: Mapping[str, int], suffix: str, companions: Sequence[str] = (), *, stem_names_split: bool = False
 ) -> dict[str, list[str]]:
-    """Files ending in `suffix`, each followed by those that have a companion suffix in its place."""
+    """Return files ending in `suffix`, each followed by those that have a companion suffix in its place."""
     groups: dict[str, list[str]] = defaultdict(list)
     for name in natural_order(name for name in sizes if name.endswith(suffix)):
         others = [name.removesuffix(suffix) + companion for companion in companions]
@@ -58,7 +58,10 @@ def group_by_split(
 
 
 def refuse_gaps(folder: str, names: Sequence[str]) -> None:
-    """With no manifest, a hole in the numbering is the only sign of a lost shard."""
+    """Refuse shards whose numbering has a hole.
+
+    With no manifest, a hole in the numbering is the only sign of a lost shard.
+    """
     series: dict[tuple[str, str | None, str], list[str]] = defaultdict(list)
     for name in names:
         if match := _NUMBERED.fullmatch(name):

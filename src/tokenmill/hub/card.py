@@ -39,14 +39,14 @@ def _ticks(text: str, least: int) -> str:
 
 
 def _code(value: Any) -> str:
-    """Any text as a code span, in which Markdown and HTML mean nothing."""
+    """Write any text as a code span, in which Markdown and HTML mean nothing."""
     text = printable(str(value)).replace("\n", "\\n")
     ticks, space = _ticks(text, 1), " " * ("`" in text)
     return f"{ticks}{space}{text}{space}{ticks}"
 
 
 def _plain(text: str) -> str:
-    """Any text as prose."""
+    """Escape any text as prose."""
     return re.sub(r"[][\\`*_<>&~$]", r"\\\g<0>", printable(text).replace("\n", " "))
 
 
@@ -56,7 +56,7 @@ def _fenced(language: str, text: str) -> str:
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[str | int | None]]) -> str:
-    """Columns of numbers are set to the right."""
+    """Write a Markdown table, with columns of numbers set to the right."""
     rows = list(rows)
     rule = ["---" if any(isinstance(row[at], str) for row in rows) else "---:" for at in range(len(head))]
     cells = [

@@ -18,7 +18,7 @@ def _common_start(texts: Sequence[str]) -> str:
 
 
 def _pattern(names: Sequence[str]) -> str:
-    """A glob for many files, from how their names begin and end."""
+    """Return a glob for many files, from how their names begin and end."""
     start = _common_start(names)
     rests = [name.removeprefix(start) for name in names]
     if any("/" in rest for rest in rests):
@@ -31,7 +31,7 @@ def _pattern(names: Sequence[str]) -> str:
 
 
 def _runs(manifest: Manifest) -> Iterator[tuple[str, list[str]]]:
-    """The names of neighbouring inputs of one split."""
+    """Yield the names of neighbouring inputs of one split."""
     for split, sources in groupby(manifest.inputs, lambda source: source.split):
         yield split, [source.name for source in sources]
 

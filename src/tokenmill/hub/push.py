@@ -62,14 +62,14 @@ def _own_sizes(inspected: InspectedDataset) -> dict[str, int]:
 
 
 def pin_files(inspected: InspectedDataset) -> list[storage.PinnedFile]:
-    """The versions that are about to be verified, so that no others are published."""
+    """Return the versions that are about to be verified, so that no others are published."""
     folder = inspected.stored.folder
     found = storage.infos(folder, [*_own_sizes(inspected), MANIFEST])
     return [storage.PinnedFile(storage.join(folder, name), info) for name, info in found.items()]
 
 
 def check_push(inspected: InspectedDataset, path: str, repo_id: str) -> None:
-    """The refusals that need not wait for the dataset to be verified."""
+    """Make the refusals that need not wait for the dataset to be verified."""
     try:
         validate_repo_id(repo_id)
     except HFValidationError:
@@ -105,7 +105,10 @@ def push(
     public: bool,
     say: Callable[[str], None],
 ) -> Pushed:
-    """`say` gets a line after each commit but the last. The client draws its own progress bars."""
+    """Upload a dataset to the Hub.
+
+    `say` gets a line after each commit but the last. The client draws its own progress bars.
+    """
     try:
         return _push(HfApi(), inspected, verified, repo_id, public, say)
     except TokenmillError:
@@ -179,7 +182,7 @@ def _push(
 
 
 def _commit(api: HfApi, repo_id: str, operations: Sequence[Operation], message: str) -> None:
-    """The client retries an upload, but not the calls around it."""
+    """Make one commit, with retries. The client retries an upload, but not the calls around it."""
     attempts = itertools.count()
 
     def attempt() -> None:
@@ -234,7 +237,10 @@ def _survey(api: HfApi, repo_id: str) -> _Remote:
 
 
 def _pending(manifest: Manifest | None, sizes: dict[str, int], remote: _Remote) -> list[str]:
-    """The files that are not known to be there already. The client sends only those that the Hub lacks."""
+    """Return the files that are not known to be there already.
+
+    The client sends only those that the Hub lacks.
+    """
     if manifest is None or remote.manifest is None or remote.unfinished is not None:
         return list(sizes)
     there = {file.path: file for file in remote.manifest.files if remote.sizes.get(file.path) == file.size}
@@ -246,7 +252,7 @@ def _is_generated(card: bytes, manifest: Manifest | None) -> bool:
 
 
 def _card(inspected: InspectedDataset, remote: _Remote, repo_id: str) -> bytes | None:
-    """The README to upload, with the repository's name filled in. None leaves the Hub's as it is."""
+    """Return the README to upload, with the repository's name filled in. None leaves the Hub's as it is."""
     path, placeholder, name = (
         storage.join(inspected.stored.folder, CARD),
         REPOSITORY.encode(),

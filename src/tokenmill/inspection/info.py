@@ -9,7 +9,7 @@ from tokenmill.inspection.inspected import InspectedDataset
 
 
 def summarize(inspected: InspectedDataset) -> dict[str, Any]:
-    """JSON. A dataset of ours adds the rest of its manifest, but for the lists of inputs and files."""
+    """Describe a dataset as JSON. One of ours adds its manifest, but for the lists of inputs and files."""
     manifest, tokenizer = inspected.manifest, inspected.tokenizer_info
     if manifest is None:
         summary = _foreign(inspected)
@@ -55,7 +55,7 @@ def _foreign(inspected: InspectedDataset) -> dict[str, Any]:
 
 
 def incomplete_splits(inspected: InspectedDataset) -> list[str]:
-    """Those with a file that is missing or has another size than the manifest says."""
+    """List the splits with a file that is missing or has another size than the manifest says."""
     if inspected.manifest is None:
         return []
     names = [name for sizes in inspected.stored.files.values() for name in sizes]
@@ -64,7 +64,7 @@ def incomplete_splits(inspected: InspectedDataset) -> list[str]:
 
 
 def headline_facts(summary: dict[str, Any]) -> dict[str, str]:
-    """What the terminal and the report say first."""
+    """Return what the terminal and the report say first."""
     tokenizer, eod, is_ours = summary["tokenizer"], summary["eod"], summary["has_manifest"]
     facts = {
         "Format": summary["format"] + ("" if is_ours else " (no manifest)"),

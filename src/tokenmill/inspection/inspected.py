@@ -51,7 +51,7 @@ class InspectedDataset:
         return open_split(self.stored, split, self.hints)
 
     def open_all(self) -> Iterator[OpenedSplit]:
-        """Those that hold anything."""
+        """Open the splits that hold anything."""
         return (self.open(split) for split, files in self.stored.files.items() if files)
 
 
@@ -73,7 +73,7 @@ def inspect_dataset(
 
 
 def load_tokenizer(name: str, manifest: Manifest | None) -> "Tokenizer":
-    """Refuses one whose ids mean something else than the manifest's."""
+    """Load the dataset's tokenizer. Refuse one whose ids mean something else than the manifest's."""
     from tokenmill.tokenizer import load
 
     tokenizer, used = load(name), manifest.tokenizer if manifest else None

@@ -50,7 +50,7 @@ class Passage:
 
 
 def _listed_documents(split: OpenedSplit, start: int, stop: int) -> tuple[list[int], list[str]]:
-    """The bounds and names of the documents that reach into a stretch, from the split's index."""
+    """Return the bounds and names of the documents that reach into a stretch, from the split's index."""
     ends, origins = split.data.ends, split.data.origins
     assert ends is not None
     first, last = ends.count_up_to(np.array([start, stop - 1])).tolist()
@@ -64,7 +64,7 @@ def _listed_documents(split: OpenedSplit, start: int, stop: int) -> tuple[list[i
 
 
 def _separated_documents(split: OpenedSplit, start: int, stop: int) -> tuple[list[int], list[str]]:
-    """Likewise from the separators. A bound that lies outside the stretch is only put beyond it."""
+    """Find a stretch's documents by their separators. A bound outside the stretch is only put beyond it."""
     data = split.data
     low, high = max(start - 1, 0), min(stop + 1, len(data.tokens))
     assert split.separator is not None
@@ -76,7 +76,7 @@ def _separated_documents(split: OpenedSplit, start: int, stop: int) -> tuple[lis
 
 
 def read_passage(split: OpenedSplit, title: str, start: int, stop: int, limit: int) -> Passage:
-    """At most `limit` tokens of it are read."""
+    """Read at most `limit` tokens of a passage."""
     data, end = split.data, min(stop, start + limit)
     if not 0 <= start <= stop <= len(data.tokens):
         raise TokenmillError(
@@ -100,7 +100,7 @@ def read_passage(split: OpenedSplit, title: str, start: int, stop: int, limit: i
 def token_spans(
     segment: Segment, vocabulary: "Vocabulary | None", *, as_ids: bool = False
 ) -> Iterator[TokenSpan]:
-    """Without a vocabulary, and where it lacks an id, the id is shown."""
+    """Yield the text of each token. Without a vocabulary, and where it lacks an id, the id is shown."""
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
     held: list[int] = []
     text = ""

@@ -36,7 +36,7 @@ class Bar:
 
 
 def _length_bars(lengths: Ints) -> list[Bar]:
-    """In powers of two."""
+    """Count the documents by length, in powers of two."""
     powers = np.frexp(np.maximum(lengths, 1))[1] - 1
     counts = np.bincount(powers).tolist()
     return [
@@ -119,7 +119,7 @@ def _split_section(
 
 
 def _as_text(value: Any) -> Any:
-    """Takes out what would reorder the page's own text. Markup has been through here already."""
+    """Remove what would reorder the page's own text. Markup has been through here already."""
     return printable(value) if type(value) is str else value
 
 

@@ -25,7 +25,7 @@ STRETCH_TOKENS = 256
 
 
 def units(data: Split) -> tuple[str, Column]:
-    """What a split's files cut it into, and the end of each."""
+    """Return what a split's files cut it into, and the end of each."""
     if data.row_ends is not None:
         return "row", data.row_ends
     if data.row_len is None and data.ends is not None:
@@ -36,7 +36,7 @@ def units(data: Split) -> tuple[str, Column]:
 
 
 def _separated(data: Split, separator: Separator) -> Iterator[tuple[int, int]]:
-    """Each document's start and end, by reading the stream from its start."""
+    """Return each document's start and end, by reading the stream from its start."""
     return pairwise(
         chain([0], (end for ends in document_ends(separator, data.tokens) for end in ends.tolist()))
     )
@@ -95,7 +95,7 @@ def _read_state(file: str) -> Any:
 
 
 def _as_trained(inspected: InspectedDataset, geometry: Geometry) -> OpenedSplit | None:
-    """The split that a source was, cut as it was cut. None if it is not in this dataset."""
+    """Return the split that a source was, cut as it was cut. None if it is not in this dataset."""
     manifest = inspected.manifest
     for name, files in inspected.stored.files.items():
         if files and (manifest is None or manifest.splits[name].fingerprint == geometry.fingerprint):
@@ -110,7 +110,10 @@ def _as_trained(inspected: InspectedDataset, geometry: Geometry) -> OpenedSplit 
 def step_passages(
     inspected: InspectedDataset, state_file: str, step: int, places: Sequence[int], limit: int
 ) -> list[Passage | str]:
-    """The global batch, or those `places` in it. A row that cannot be shown gets a line that says why."""
+    """Return the global batch, or those `places` in it.
+
+    A row that cannot be shown gets a line that says why.
+    """
     seen = rows_seen(_read_state(state_file), step)
     splits = [_as_trained(inspected, source.geometry) for source in seen.sources]
     if not any(splits):

@@ -22,7 +22,7 @@ class Vocabulary:
     control: frozenset[int]
 
     def bytes_of(self, id: int) -> bytes:
-        """Empty for an id that the vocabulary lacks."""
+        """Return the bytes of a token, or none for an id that the vocabulary lacks."""
         return self.tokens[id] if 0 <= id < len(self.tokens) else b""
 
 

@@ -26,7 +26,10 @@ def read_batch(
     extras: Sequence[str],
     dtype: DTypeLike,
 ) -> TrainingBatch:
-    """`data` holds the rows of each source by its number. `cu_seqlens` is int32 whatever the `dtype`."""
+    """Read rows into a training batch.
+
+    `data` holds the rows of each source by its number. `cu_seqlens` is int32 whatever the `dtype`.
+    """
     first = int(sources[0])
     if first in data and (sources == first).all():
         planes = _read_planes(data[first], rows, shift, bool(extras), dtype)
@@ -61,7 +64,7 @@ def _filler_planes(like: Rows, count: int, with_bounds: bool, dtype: DTypeLike) 
 
 
 def _read_planes(data: Rows, rows: Ints, shift: bool, with_bounds: bool, dtype: DTypeLike) -> list[Array]:
-    """Input ids and labels; then, with bounds, where segments begin and where the padding is."""
+    """Return input ids and labels; then, with bounds, where segments begin and where the padding is."""
     places, width = data.locate(rows), data.geometry.seq_len
     tokens, padding = data.tokens(places), data.padding(places)
     keeps_documents_apart = data.data.row_ends is not None

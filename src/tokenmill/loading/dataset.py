@@ -29,7 +29,7 @@ class _Indexed(ABC):
     def _read(self, indices: Ints) -> Any: ...
 
     def take(self, indices: ArrayLike) -> Any:
-        """Several items in one read: rows as a matrix, documents as a list."""
+        """Read several items at once: rows as a matrix, documents as a list."""
         given, count = np.asarray(indices), len(self)
         if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
             raise TypeError(f"indices must be a flat sequence of integers, not {given.ndim}-D {given.dtype}")
@@ -111,7 +111,7 @@ class Dataset(_Indexed):
 
 
 def rows_of(dataset: object, role: str) -> Rows:
-    """The rows of a dataset that is to be trained on. `role` is what messages call it."""
+    """Return the rows of a dataset that is to be trained on. `role` is what messages call it."""
     if not isinstance(dataset, Dataset):
         raise UsageError(f"{role} must come from tokenmill.open, but is of type {type(dataset).__name__}.")
     if dataset._rows is None:

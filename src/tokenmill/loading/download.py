@@ -65,7 +65,10 @@ def _ask(url: str, split: str | None) -> _Split:
 
 
 def _look_up(url: str, split: str | None, root: str) -> _Split:
-    """A commit on the Hub never changes, so it is asked about once, and then opens offline."""
+    """Find a remote split's files.
+
+    A commit on the Hub never changes, so it is asked about once, and then opens offline.
+    """
     if not hub.is_pinned(url):
         return _ask(url, split)
     note = os.path.join(root, f"{hash_json([url, split])}.json")
@@ -80,7 +83,7 @@ def _look_up(url: str, split: str | None, root: str) -> _Split:
 def fetch_split(
     url: str, split: str | None, cache_dir: storage.PathLike | None
 ) -> tuple[StoredDataset, str, str]:
-    """The dataset, the name of the chosen split, and a local folder that holds its files."""
+    """Return the dataset, the name of the chosen split, and a local folder that holds its files."""
     found = _look_up(url, split, root := _root(cache_dir))
     stored, split, files = found.stored, found.name, found.files
     # By content where that is known, so that a new commit or a mirror of the same files is no new download.

@@ -28,7 +28,7 @@ class _Node(NamedTuple):
     share: float = 0.0  # of the lighter branch
 
     def to_lighter(self, rows: Ints) -> Ints:
-        """How many of this fork's first `rows` go to its lighter branch."""
+        """Return how many of this fork's first `rows` go to its lighter branch."""
         return (rows * self.share + 0.5).astype(np.int64)
 
 
@@ -49,7 +49,7 @@ def _tree(weights: tuple[float, ...]) -> _Node:
 
 
 def interleave(weights: Sequence[float], positions: Ints) -> tuple[Ints, Ints]:
-    """For each position: its source, and how many rows that source gave before it."""
+    """Return each position's source, and how many rows that source gave before it."""
     sources, earlier = np.empty_like(positions), np.empty_like(positions)
     pending = [(_tree(tuple(weights)), np.arange(len(positions)), positions)]
     while pending:
@@ -65,7 +65,7 @@ def interleave(weights: Sequence[float], positions: Ints) -> tuple[Ints, Ints]:
 
 
 def counts_before(weights: Sequence[float], position: int) -> Ints:
-    """How many rows each source gives before `position`."""
+    """Return how many rows each source gives before `position`."""
     counts = [0] * len(weights)
     pending = [(_tree(tuple(weights)), position)]
     while pending:
@@ -79,7 +79,7 @@ def counts_before(weights: Sequence[float], position: int) -> Ints:
 
 
 def rows_until_spent(weights: Sequence[float], remaining: Ints) -> int:
-    """The length of the run that ends as the first source gives the last of its `remaining` rows."""
+    """Return the length of the run that ends as the first source gives the last of its `remaining` rows."""
     left, forks = remaining.tolist(), [_tree(tuple(weights))]
     most = sum(count for count, weight in zip(left, weights, strict=True) if weight)
     for node in forks:

@@ -49,8 +49,9 @@ class RankReader:
 
 
 class Loader:
-    """Batches of `input_ids` and `labels`: int32 arrays of `[batch_size, seq_len]`, which the caller owns.
+    """Delivers shuffled training batches, and resumes exactly on any number of ranks.
 
+    A batch holds `input_ids` and `labels`: int32 arrays of `[batch_size, seq_len]`, which the caller owns.
     Iterating goes on from the last batch delivered. After the run's last batch, a new loop starts over.
 
     Args:
@@ -63,6 +64,11 @@ class Loader:
         shuffle: False keeps each dataset's rows in their stored order.
         shift: False leaves the labels in line with the inputs, for a model that shifts them itself.
         extras: Further keys of a batch: `position_ids`, `segment_ids`, `cu_seqlens`.
+
+    Example:
+        loader = tokenmill.Loader(tokenmill.open("data", seq_len=2048), batch_size=8, epochs=1)
+        for batch in loader:
+            print(batch["input_ids"].shape)
     """
 
     def __init__(
@@ -93,7 +99,7 @@ class Loader:
         return self._step
 
     def batch(self, step: int) -> TrainingBatch:
-        """This rank's batch at any step, counted from 0. The loader's own place does not move."""
+        """Return this rank's batch at any step, counted from 0. The loader's own place does not move."""
         step = whole_number("step", step)
         if not 0 <= step < self._reader.order.steps:
             raise IndexError(f"step {step:,} is out of range for a run of {self._reader.order.steps:,} steps")
@@ -111,11 +117,14 @@ class Loader:
         return self._deliver(RankReader.batch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch delivered, as plain JSON values. It is the same on every rank."""
+        """Return the place after the last batch delivered, as plain JSON values.
+
+        It is the same on every rank.
+        """
         return write_state(self._reader.order, self._step)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved place. Ranks, batch size, epochs, weights and sources may have changed."""
+        """Continue from a saved state. Ranks, batch size, epochs, weights and sources may have changed."""
         saved, step = read_state(state)
         for key in ("seed", "shuffle"):
             was, now = getattr(saved, key), getattr(self._reader.order, key)
@@ -148,7 +157,7 @@ class Loader:
     def _deliver(
         self, fetch: Callable[[RankReader, int], T], offset: int = 0, stride: int = 1
     ) -> Iterator[T]:
-        """Of every `stride` steps, the one at `offset`. They count as delivered when that one is."""
+        """Yield the step at `offset` of every `stride` steps. They all count as delivered when it is."""
         if self._ran_out:
             self._continue(self._reader.order, 0)
 

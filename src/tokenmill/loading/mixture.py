@@ -9,7 +9,16 @@ from tokenmill.loading.dataset import Dataset, rows_of
 
 
 class Mixture:
-    """Datasets by name, each with a weight: its share of the rows. The weights need not add up to 1."""
+    """Draws rows from several datasets in fixed proportions. Give it to a `Loader`.
+
+    Args:
+        sources: A dataset and a weight, by name. A weight is a share of the rows; they need not add up to 1.
+            The datasets must have the same `seq_len` and tokenizer.
+
+    Example:
+        web, code = (tokenmill.open(path, seq_len=2048) for path in ("web", "code"))
+        mixture = tokenmill.Mixture({"web": (web, 0.7), "code": (code, 0.3)})
+    """
 
     def __init__(self, sources: Mapping[str, tuple[Dataset, float]]) -> None:
         if not isinstance(sources, Mapping) or not sources:
@@ -25,7 +34,7 @@ class Mixture:
         _check_tokenizers(self.datasets)
 
     def repeats(self, tokens: float) -> dict[str, float]:
-        """How many times each source is read in a run of this many tokens, over all ranks."""
+        """Return how many times each source is read in a run of this many tokens, over all ranks."""
         if not _is_amount(tokens):
             raise UsageError(f"tokens must be a number such as 100e9, not {tokens!r}.")
         rows = tokens / self.seq_len

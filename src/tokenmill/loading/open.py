@@ -46,6 +46,10 @@ def open(
         dtype: The type of the tokens, for files that do not say it.
         eod: The id that separates documents, for files that do not say it.
         cache_dir: Where the split of a remote dataset is kept.
+
+    Example:
+        dataset = tokenmill.open("data", split="train", seq_len=2048)
+        first_row = dataset[0]
     """
     seq_len, row_len = optional_number("seq_len", seq_len, 1), optional_number("row_len", row_len, 2)
     if seq_len and row_len and row_len - seq_len not in (0, 1):
@@ -77,7 +81,7 @@ def _dtype_name(dtype: DTypeLike | None) -> str | None:
 def cut_rows(
     opened: OpenedSplit, seq_len: int | None, row_len: int | None, pack: str | None, overlong: str
 ) -> Rows | None:
-    """None for a stream that was given no length."""
+    """Cut a split into rows. Return None for a stream that was given no length."""
     data, applied_overlong, plan = opened.data, None, None
     stored_pack = "concat" if data.row_ends is None else "best-fit"
     if row_len is None and data.row_len and seq_len in (None, data.row_len, data.row_len - 1):
@@ -130,7 +134,7 @@ def _concat(opened: OpenedSplit, row_len: int, seq_len: int) -> Split:
 
 
 def _best_fit(opened: OpenedSplit, row_len: int, seq_len: int, overlong: str) -> tuple[Split, bool]:
-    """The rows, and whether any conversation was too long for one."""
+    """Return the rows, and whether any conversation was too long for one."""
     if opened.data.ends is None:
         raise UsageError(
             f"pack='best-fit' needs the bounds of documents, which these {opened.format} files do not keep. "

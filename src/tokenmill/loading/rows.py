@@ -83,11 +83,11 @@ class Rows:
         return None if places.lengths is None else np.arange(self.geometry.row_len) >= places.lengths[:, None]
 
     def masked(self, places: Places) -> Flags | None:
-        """The tokens that the loss mask leaves out."""
+        """Return the tokens that the loss mask leaves out."""
         return None if self.data.mask is None else self._read(self.data.mask, places, 0) == 0
 
     def beginnings(self, places: Places, tokens: Array) -> Flags:
-        """The first token of each row, of each document in it, and of its padding."""
+        """Return the first token of each row, of each document in it, and of its padding."""
         count, width = tokens.shape
         lengths = np.full(count, width) if places.lengths is None else places.lengths
         begins = np.zeros(tokens.shape, bool)

@@ -69,12 +69,12 @@ class Order:
         return last.step + -(-(self.end - last.position) // last.rows)
 
     def pace_at(self, step: int) -> tuple[Pace, int]:
-        """The pace of a step, and the position at which that pace ends."""
+        """Return the pace of a step, and the position at which that pace ends."""
         later = bisect.bisect(self.paces, step, key=attrgetter("step"))
         return self.paces[later - 1], self.paces[later].position if later < len(self.paces) else self.end
 
     def rows_of(self, first: int, count: int, rank: int, world_size: int) -> tuple[Ints, Ints]:
-        """A rank's sources and rows, one line a step, for up to `count` steps of one pace."""
+        """Return a rank's sources and rows, one line a step, for up to `count` steps of one pace."""
         pace, end = self.pace_at(first)
         starts = np.arange(pace.position_of(first), min(pace.position_of(first + count), end), pace.rows)
         share = -(-pace.rows // world_size)
@@ -97,7 +97,7 @@ class Order:
         return sources, rows
 
     def _row_after(self, source: int, taken: Ints) -> Ints:
-        """The row that a source gives when it has given `taken` rows."""
+        """Return the row that a source gives when it has given `taken` rows."""
         count = self.sources[source].geometry.rows
         epochs, rows = np.divmod(taken, count)
         if self.shuffle:
@@ -109,7 +109,7 @@ class Order:
 def continued(
     order: Order, step: int, weights: Sequence[float], batch_size: int, world_size: int, epochs: int | None
 ) -> Order:
-    """The same up to `step`, and from there as the arguments say. `weights` has one for each source."""
+    """Return an order that is the same up to `step`, then follows the arguments. `weights` is by source."""
     position = 0
     if order.paces:
         pace, end = order.pace_at(step)
@@ -131,14 +131,17 @@ def continued(
 
 
 def quotas_of(sources: Sequence[MixtureSource], epochs: int) -> Ints:
-    """How many rows each source gives in all."""
+    """Return how many rows each source gives in all."""
     return np.array([min(epochs * source.geometry.rows, LONGEST_RUN) for source in sources])
 
 
 def mix_within_epochs(
     earlier: Sequence[Mix], position: int, quotas: Ints, weights: Sequence[float], epochs: int
 ) -> Mix | None:
-    """A source that has been through its epochs leaves, and the others share its weight. None: all have."""
+    """Plan the mixture of the sources that have epochs left.
+
+    A source that has been through its epochs leaves, and the others share its weight. None: all have.
+    """
     taken = _taken(earlier, position, len(weights))
     live = np.where(taken < quotas, weights, 0.0)
     return Mix(position, _shares(live.tolist()), taken.tolist(), (weights, epochs)) if live.any() else None

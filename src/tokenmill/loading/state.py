@@ -73,7 +73,7 @@ def _by_item(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
 
 
 def read_state(state: Mapping[str, Any]) -> tuple[Order, int]:
-    """The order, and how many of its steps were delivered."""
+    """Return the order, and how many of its steps were delivered."""
     try:
         if state["version"] > _VERSION:
             raise TokenmillError(
@@ -117,7 +117,7 @@ def _check(order: Order, step: int) -> None:
 def match_sources(
     saved: Sequence[MixtureSource], given: Sequence[MixtureSource]
 ) -> tuple[list[MixtureSource], list[int]]:
-    """The saved sources followed by the new ones, and the number of each of `given` among them.
+    """Return the saved sources followed by the new ones, and the number of each of `given` among them.
 
     A source is known by its name or, failing that, by its content: it may have been renamed or moved.
     """
@@ -159,7 +159,7 @@ class SeenStep:
 
 
 def rows_seen(state: Mapping[str, Any], step: int) -> SeenStep:
-    """What each rank got at a step, counted from 0; for a step after the state, what it would get."""
+    """Return what each rank got at a step, counted from 0; for a step after the state, what it would get."""
     order, _ = read_state(state)
     if not 0 <= step < order.steps:
         raise TokenmillError(f"This run has no step {step:,}: its steps are 0 to {order.steps - 1:,}.")

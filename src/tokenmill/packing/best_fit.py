@@ -35,7 +35,7 @@ def best_fit(
     spools: Spools = Spool,
     locate: Callable[[Array], str] = _by_line,
 ) -> tuple[Split, Dropped]:
-    """`locate` puts a document's origin into words, for `overlong="fail"`."""
+    """Pack whole documents into rows. `locate` puts a document's origin into words, for `overlong="fail"`."""
     assert split.ends is not None
     arrangement, row_ends, drops = Arrangement(split, spools), spools(END), Dropped()
     for first in range(0, len(split.ends), WINDOW_DOCUMENTS):
@@ -58,7 +58,7 @@ def best_fit(
 
 
 def _shorten(split: Split, starts: Ints, lengths: Ints, width: int, overlong: str, drops: Dropped) -> Ints:
-    """What is kept of each conversation that is longer than a row."""
+    """Return what is kept of each conversation that is longer than a row."""
     if overlong == "drop":
         drops.drop("overlong", len(lengths), int(lengths.sum()))
         return np.zeros_like(lengths)
@@ -75,7 +75,7 @@ def _shorten(split: Split, starts: Ints, lengths: Ints, width: int, overlong: st
 
 
 def _plan_window(lengths: Ints, width: int) -> tuple[Ints, Ints, Ints, Ints]:
-    """Each piece's document, offset in it and size, in the order of the rows; and each row's fill."""
+    """Return each piece's document, offset in it and size, in the order of the rows; and each row's fill."""
     counts = -(-lengths // width)
     documents = np.repeat(np.arange(len(lengths)), counts)
     offsets = ragged_index(np.zeros_like(counts), counts) * width
@@ -118,7 +118,7 @@ class _OpenRows:
 
 
 def assign_rows(lengths: Ints, width: int) -> Ints:
-    """The row of each piece: longest first, each into the fullest row that has room for it.
+    """Return the row of each piece: longest first, each into the fullest row that has room for it.
 
     Pieces of one length are placed together, so the work grows with the number of distinct lengths.
     """

@@ -23,7 +23,7 @@ def concat(split: Split, row_len: int, seq_len: int, remainder: str = "drop") ->
 
 
 def count_cut_documents(split: Split, start: int, stop: int) -> int:
-    """Of the documents that end in this range of concat rows, how many lie in more than one."""
+    """Count the documents that end in this range of concat rows and lie in more than one."""
     if split.ends is None or split.row_len is None or split.row_ends is not None:
         return 0
     bounds = read_bounds(split.ends, *span_range(split.ends, start, stop))

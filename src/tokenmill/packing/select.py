@@ -40,7 +40,7 @@ class Arrangement:
 
 
 def select(split: Split, chunks: Iterable[Ints], spools: Spools) -> Split:
-    """The documents at the given indices."""
+    """Return the documents at the given indices."""
     assert split.ends is not None
     arrangement = Arrangement(split, spools)
     for indices in chunks:

@@ -8,8 +8,9 @@ from tokenmill.dataset.views import Slice
 
 
 def move_separator(split: Split, eod: int, *, first: bool) -> Split:
-    """Every separator keeps its neighbours but one, which goes round to the other end of the stream.
+    """Move each separator to the other side of its document.
 
+    Every separator keeps its neighbours but one, which goes round to the other end of the stream.
     A stream that was cut in mid-document has none there to move, and stays as it is. Only formats without
     masks have the separator first, so no mask needs to move.
     """

@@ -19,7 +19,7 @@ _LARGEST_SORTED = 1024
 
 
 def _scramble(words: _Words) -> _Words:
-    """The finaliser of SplitMix64: a bijection in which every input bit affects every output bit."""
+    """Mix bits as SplitMix64 does: a bijection in which every input bit affects every output bit."""
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return words ^ (words >> np.uint64(31))
@@ -35,7 +35,7 @@ class Permutation:
         self._round_keys = np.frombuffer(digest, "<u8")
 
     def take(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The item at each position."""
+        """Return the item at each position."""
         if positions.size and not 0 <= positions.min() <= positions.max() < self.count:
             raise IndexError(f"positions must be from 0 to {self.count - 1}")
         if self.count <= _LARGEST_SORTED:

@@ -36,7 +36,7 @@ class BuildSpec:
         return self.command == "convert" or all(item.stamp for item in self.inputs)
 
     def facts(self) -> dict[str, Any]:
-        """Each under the name by which a message would call it."""
+        """Return what defines the build, each fact under the name by which a message would call it."""
         return {
             "the command": self.command,
             **{flag(keyword): value for keyword, value in self.options.items()},
@@ -47,7 +47,7 @@ class BuildSpec:
 
 
 def changes(old: dict[str, Any], new: dict[str, Any], *, resuming: bool = False) -> str:
-    """The differences between two recipes' facts, in words. Empty if there are none."""
+    """Describe how two builds' facts differ. Empty if they do not."""
     found: list[str] = []
     for name in sorted({**old, **new}, key=lambda name: name == _ORDER):
         before, after = old.get(name), new.get(name)

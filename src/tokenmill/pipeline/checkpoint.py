@@ -31,7 +31,7 @@ R = TypeVar("R", bound=Record)
 
 
 def stage_folder(work: str, stage: str, identity: Any, keep: Iterable[Any] = ()) -> str:
-    """A folder named for all that its content depends on. Those of other identities are removed."""
+    """Return a folder named for all that its content depends on. Those of other identities are removed."""
     name, *kept = (f"{stage}-{hash_json(item)[:16]}" for item in (identity, *keep))
     for other in {path.partition("/")[0] for path in storage.list_files(work)} - {name, *kept}:
         if other.startswith(f"{stage}-"):
@@ -40,7 +40,7 @@ def stage_folder(work: str, stage: str, identity: Any, keep: Iterable[Any] = ())
 
 
 def read_record(path: str, kind: type[T]) -> T | None:
-    """None where there is none, or it is torn."""
+    """Read a unit's record. Return None where there is none, or it is torn."""
     with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
         # Counters are the only type in a record that msgspec does not know.
         return msgspec.json.decode(
@@ -65,12 +65,12 @@ def run_once(stem: str, kind: type[R], run: Callable[[], R], out: str | None = N
 
 
 def write_record(path: str, record: Any) -> None:
-    """The files that it vouches for are on the disk already. If a power cut tears it, the unit runs again."""
+    """Record a unit whose files are on the disk. If a power cut tears the record, the unit runs again."""
     storage.write_bytes(path, msgspec.json.encode(record), durable=False)
 
 
 def scratch_folder(work: str) -> str | None:
-    """Where nameless files go. The system's temporary folder is often small, or in memory."""
+    """Choose where nameless files go. The system's temporary folder is often small, or in memory."""
     if storage.is_remote(work):
         return None
     os.makedirs(work, exist_ok=True)

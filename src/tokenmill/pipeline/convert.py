@@ -132,7 +132,7 @@ def convert(
 
 
 def _inherit(layout: OutputLayout, sources: SourceDatasets) -> OutputLayout:
-    """What was not given is kept from the sources, where they agree on it."""
+    """Keep what was not given from the sources, where they agree on it."""
     lengths = {split.data.seq_len for split in sources.opened}
     if layout.geometry is None and layout.spec.rows == "required" and len(lengths) == 1:
         layout = replace(layout, seq_len=lengths.pop())

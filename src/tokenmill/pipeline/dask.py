@@ -97,7 +97,10 @@ class _DaskExecutor(futures.Executor):
 
 
 def _patience(client: Any) -> float:
-    """How many seconds to wait while there is no worker. An adaptive cluster asks for new ones itself."""
+    """Return how many seconds to wait while there is no worker.
+
+    An adaptive cluster asks for new ones itself.
+    """
     import dask.config
     import dask.utils
 
@@ -107,7 +110,7 @@ def _patience(client: Any) -> float:
 
 
 def _count_workers(client: Any) -> int | None:
-    """None if the scheduler is gone."""
+    """Count the workers. Return None if the scheduler is gone."""
     with contextlib.suppress(Exception):  # a closed client raises errors of many kinds
         if client.status == "running":
             return len(client.sync(client.scheduler.ncores, callback_timeout=_SILENT_SCHEDULER_SECONDS))
@@ -182,7 +185,7 @@ def dask_client(execution: RunOptions) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def dask_runner(client: Any, execution: RunOptions) -> Iterator[Runner]:
-    """`--workers` can announce cores that a queue has yet to deliver."""
+    """Connect to a cluster. `--workers` can announce cores that a queue has yet to deliver."""
     slots = max(sum(client.nthreads().values()), execution.workers or 1)
     with _DaskExecutor(client) as executor:
         yield Runner(executor, slots, in_process=False)

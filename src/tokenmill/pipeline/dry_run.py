@@ -88,7 +88,7 @@ def _kept_tokens(plan: BuildPlan, tokens_a_byte: float) -> float:
 
 
 def _project(plan: BuildPlan, sample: _Sample) -> dict[str, int] | None:
-    """None for a stream, whose size is not known, and where the sample holds no document."""
+    """Scale the sample up to the whole input. Return None for a stream, or a sample without documents."""
     if plan.inputs.feeds or not sample.tokens:
         return None
     scale = _kept_tokens(plan, sample.tokens / max(sample.stored_bytes, 1)) / sample.tokens
@@ -139,7 +139,7 @@ def estimate_build(plan: BuildPlan, threads: int) -> dict[str, Any]:
 
 
 def warn_of_little_disk(plan: BuildPlan, out: str, work: str, threads: int) -> None:
-    """Sampling takes time, so only where the disk could be too small at all."""
+    """Warn if the disk may be too small. Sampling takes time, so it is done only where that is possible."""
     local = {"output_bytes": out, "work_bytes": work}
     local = {key: path for key, path in local.items() if not storage.is_remote(path)}
     for path in local.values():

@@ -44,7 +44,10 @@ def locked(folder: str) -> Iterator[None]:
 
 
 def _lock_folder(folder: str, stack: contextlib.ExitStack) -> bool:
-    """The kernel frees this lock when its process dies. False where the file system has no such locks."""
+    """Try to lock a folder.
+
+    The kernel frees this lock when its process dies. False where the file system has no such locks.
+    """
     os.makedirs(folder, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     stack.callback(os.close, descriptor)
@@ -59,7 +62,10 @@ def _lock_folder(folder: str, stack: contextlib.ExitStack) -> bool:
 
 
 def _kernel() -> str:
-    """What processes that see each other's `flock` have in common. Containers differ in their host names."""
+    """Return what processes that see each other's `flock` have in common.
+
+    Containers differ in their host names.
+    """
     with contextlib.suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return socket.gethostname()
@@ -105,7 +111,7 @@ def _create(path: str, data: bytes) -> bool:
 
 @contextlib.contextmanager
 def _leased(folder: str, has_flock: bool) -> Iterator[None]:
-    """A file that its holder renews, and that others ignore once it is stale."""
+    """Hold a lease: a file that its holder renews, and that others ignore once it is stale."""
     path, done, run = storage.join(folder, LEASE), threading.Event(), uuid.uuid4().hex
     identity = {
         "host": socket.gethostname(),

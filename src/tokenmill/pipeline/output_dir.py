@@ -72,7 +72,10 @@ def _read_marker(folder: str) -> _Marker | None:
 
 
 def _read_state(folder: str, force: bool) -> tuple[_Marker | None, Manifest | None, list[str] | None]:
-    """The marker and the manifest. Under --force a damaged one is none, and the names in it come third."""
+    """Return the marker and the manifest.
+
+    Under --force a damaged one is none, and the names in it come third.
+    """
     found: list[Any] = []
     salvaged: list[str] | None = None
     for name, read in ((INCOMPLETE, _read_marker), (MANIFEST, read_manifest)):
@@ -92,7 +95,7 @@ def _work_in(work_dir: str | None, folder: str) -> str | None:
 
 
 def own_paths(folder: str, execution: RunOptions) -> list[str]:
-    """An output folder, its work, and its files one by one, since the input may lie among them."""
+    """Return an output folder, its work, and its files one by one, since the input may lie among them."""
     marker, manifest, salvaged = _read_state(folder, execution.force)
     names = [MANIFEST, INCOMPLETE, WORK_FOLDER, *(salvaged or []), *(marker.files if marker else [])]
     names += _files_of(manifest) if manifest else []
@@ -101,7 +104,7 @@ def own_paths(folder: str, execution: RunOptions) -> list[str]:
 
 
 class OutputDir:
-    """`finished` is the manifest, if the folder holds what the recipe asks for."""
+    """`finished` is the manifest, if the folder holds what the build asks for."""
 
     def __init__(
         self, folder: str, build_spec: BuildSpec, execution: RunOptions, likely_files: list[str]
@@ -266,7 +269,10 @@ class OutputDir:
         return _card_checksum(card)
 
     def _tidy(self) -> None:
-        """The marker goes last, so that a rerun completes an interrupted tidying."""
+        """Remove the work of a finished build.
+
+        The marker goes last, so that a rerun completes an interrupted tidying.
+        """
         release_maps()
         storage.remove_tree(self.work)
         if self._is_marked:
@@ -279,7 +285,7 @@ class OutputDir:
 
 @contextlib.contextmanager
 def disk_errors() -> Iterator[None]:
-    """A full disk or a missing permission is for the user to mend, so it is a `TokenmillError` too."""
+    """Turn a full disk or a missing permission, which the user must mend, into a `TokenmillError`."""
     try:
         yield
     except OSError as error:

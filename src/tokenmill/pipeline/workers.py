@@ -14,7 +14,10 @@ from tokenmill.pipeline.executor import Runner, library_versions, refuse_other_v
 
 @contextlib.contextmanager
 def open_runner(execution: RunOptions, folders: list[str], files: list[str]) -> Iterator[Runner]:
-    """Every worker must see the `folders`, which will be written, and the `files`, which will be read."""
+    """Start the executor.
+
+    Every worker must see the `folders`, which will be written, and the `files`, which will be read.
+    """
     executor, slots = execution.executor, execution.cores
     if executor == "local":
         # One thread more than cores: at any moment one of them is waiting for the disk.

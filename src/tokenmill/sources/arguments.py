@@ -24,7 +24,10 @@ class CommandLine(tuple[str, ...]):
 
 
 def are_arguments(items: Sequence[Any]) -> bool:
-    """Whether a list holds inputs rather than documents. A mistyped path must never become a document."""
+    """Tell whether a list holds inputs rather than documents.
+
+    A mistyped path must never become a document.
+    """
     if isinstance(items, CommandLine) or any(isinstance(item, os.PathLike) for item in items):
         return True
     texts = [item for item in items if isinstance(item, str) and item.strip()]
@@ -50,7 +53,7 @@ def _may_be_path(text: str) -> bool:
 
 
 def take_split(argument: str) -> tuple[str | None, str]:
-    """`NAME=PATH` as its parts, unless it is itself a path such as `lang=en/`, or a pattern for some."""
+    """Split `NAME=PATH`, unless it is itself a path such as `lang=en/`, or a pattern for some."""
     name, equals, rest = argument.partition("=")
     if not equals or not SPLIT_NAME.fullmatch(name) or not is_spellable(argument):
         return None, argument
@@ -63,7 +66,7 @@ def take_split(argument: str) -> tuple[str | None, str]:
 
 
 def is_spellable(text: str) -> bool:
-    """Whether the system would take it for a name at all."""
+    """Tell whether the system would take it for a name at all."""
     try:
         return 0 < len(os.fsencode(text)) <= _MAX_PATH and "\0" not in text
     except UnicodeEncodeError:

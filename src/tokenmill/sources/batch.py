@@ -114,7 +114,7 @@ class Collector:
         return data
 
     def _clean(self, value: Any, depth: int) -> Any:
-        """A copy in which all text is valid Unicode."""
+        """Return a copy in which all text is valid Unicode."""
         if isinstance(value, bytes):
             value = decode(value)
         if isinstance(value, str):
@@ -131,7 +131,7 @@ class Collector:
         return value
 
     def take(self) -> Batch:
-        """The batch so far. The collector starts afresh."""
+        """Return the batch so far. The collector starts afresh."""
         is_chat = self._layout.is_chat
         batch = Batch(
             texts=None if is_chat else join_texts(self._documents),
@@ -147,7 +147,7 @@ class Collector:
 
 
 def refusal(line: int, layout: FileLayout, options: ReadOptions) -> Batch:
-    """The batch for a record that is too long to hold."""
+    """Return the batch for a record that is too long to hold."""
     collector = Collector(layout, options)
     collector.reject(line, too_long(options))
     return replace(collector.take(), is_refusal=True)
@@ -160,7 +160,7 @@ def join_texts(documents: list[bytes]) -> pa.LargeStringArray:
 
 
 def text_array(data: bytes | pa.Buffer, offsets: Positions) -> pa.LargeStringArray:
-    """Not checked for valid UTF-8."""
+    """Wrap bytes as an array of strings, without checking for valid UTF-8."""
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
@@ -182,7 +182,7 @@ def is_utf8(texts: pa.LargeStringArray) -> bool:
 
 
 def leaf(column: pa.Array, keys: Field) -> pa.Array:
-    """The field within a column of structs. It is null where one above it is."""
+    """Return the field within a column of structs. It is null where one above it is."""
     for key in keys:
         column = column.flatten()[column.type.get_field_index(key)]
     return column
@@ -191,7 +191,7 @@ def leaf(column: pa.Array, keys: Field) -> pa.Array:
 def from_column(
     column: pa.Array, lines: Positions, options: ReadOptions, *, is_checked: bool = False
 ) -> Batch:
-    """The documents in an Arrow array of any string or binary type, without a copy where they are sound."""
+    """Make a batch of an Arrow array of any string or binary type, without a copy if it is sound."""
     if column.type not in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
         if pa.types.is_dictionary(column.type):
             column = column.dictionary.cast(pa.large_binary()).take(column.indices)

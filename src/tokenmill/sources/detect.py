@@ -50,7 +50,7 @@ def describe(inputs: Inputs, index: int, options: ReadOptions) -> FileDescriptio
 
 
 def expected_field(inputs: Inputs, options: ReadOptions) -> str | None:
-    """The field that the first records use, which all must use unless the user has chosen."""
+    """Return the field that the first records use, which all must use unless the user has chosen."""
     if options.text_field or len(inputs.sources) == 1:
         return None
     candidates = (
@@ -76,7 +76,7 @@ def sniff(source: InputFile, feed: Feed | None, options: ReadOptions) -> FileLay
 
 
 def reopener(source: InputFile) -> Reopen:
-    """Gives a file's bytes from the start, any number of times. Its first blocks are read only once."""
+    """Return a function that gives a file's bytes from the start. The first blocks are read only once."""
     first = Feed(itertools.islice(stored_blocks(source), 3), holds_bytes=True)
 
     def reopen() -> Iterator[bytes]:
@@ -159,7 +159,7 @@ def _sniff_encoding(head: bytes, layout: FileLayout, source: InputFile, options:
 
 
 def _text_format(head: bytes, is_whole: bool, named: str | None, options: ReadOptions) -> str:
-    """The name decides, unless it says little or the content plainly says otherwise."""
+    """Choose a text format by the file's name, unless that says little or the content contradicts it."""
     if named in ("json", "jsonl") or (named in (None, "text") and options.text_delimiter):
         return named or "text"
     if re.search(rb'(?m)^[ \t]*\{[ \t]*"', head[:4096]):

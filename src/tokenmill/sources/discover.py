@@ -127,14 +127,14 @@ def _common_folder(paths: list[str]) -> str:
 
 
 def _is_private(folder: str, common: str) -> bool:
-    """Whether the way from `common` to `folder` starts at the root, or tells whose home folder it is."""
+    """Tell whether the way from `common` to `folder` starts at the root, or tells whose home folder it is."""
     home = posixpath.basename(os.path.expanduser("~"))
     homes = re.finditer(rf"(?=(/(home|Users)/[^/]+/|/{re.escape(home)}/))", folder + "/")
     return (common == "/" and folder != "/") or any(found.end(1) > len(common) for found in homes)
 
 
 def _local_names(entries: list[_Entry]) -> dict[str, str]:
-    """By path, relative to the folder that holds them all. Unrelated folders each name their own files."""
+    """Name files relative to the folder that holds them all. Unrelated folders each name their own."""
     common = _common_folder([entry.path for entry in entries])
     if not any(_is_private(folder, common) for folder in {entry.folder for entry in entries}):
         return {entry.path: entry.path.removeprefix(common) for entry in entries}
@@ -226,7 +226,7 @@ def _pipe_blocks(path: str | None) -> Iterator[bytes]:
 
 
 def _read_block(file: Any) -> bytes:
-    """Short only at the end. It waits in spells: a Ctrl-C that comes just before a read does not end it."""
+    """Read a block, short only at the end. Wait in spells, or a Ctrl-C just before the read is missed."""
     block = bytearray()
     while len(block) < BLOCK_BYTES:
         with contextlib.suppress(ValueError):  # it has no descriptor that can be watched

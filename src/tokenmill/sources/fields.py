@@ -42,7 +42,7 @@ def fold(key: Any) -> str:
 
 
 def _key_like(record: dict[Any, Any], name: str) -> Any:
-    """The record's own spelling of `name`, or None."""
+    """Return the record's own spelling of `name`, or None."""
     if name in record:
         return name
     folded = fold(name)
@@ -82,7 +82,7 @@ def text_of(record: Any, field: Field) -> str:
 
 
 def conversation(record: Any) -> Any:
-    """The record with the keys of a conversation in lower case."""
+    """Return the record with the keys of a conversation in lower case."""
     if not isinstance(record, dict) or record.keys() <= CHAT_KEYS:
         return record
     renamed = {key: fold(key) for key in record if fold(key) in CHAT_KEYS and fold(key) not in record}
@@ -95,7 +95,7 @@ def _is_chat(record: dict[Any, Any], options: ReadOptions) -> bool:
 
 
 def _locate(record: Any, name: str) -> Field | None:
-    """The keys that `a.b` stands for. A key may itself hold a dot."""
+    """Return the keys that `a.b` stands for. A key may itself hold a dot."""
     if not isinstance(record, dict):
         return None
     if (key := _key_like(record, name)) is not None:
@@ -116,7 +116,7 @@ def _leaves(record: dict[Any, Any], above: Field = ()) -> Iterator[tuple[Field, 
 
 
 def _named(records: list[dict[Any, Any]], names: str) -> Field | None:
-    """The commonest spelling of the first of `a,b` that the records have."""
+    """Return the commonest spelling of the first of `a,b` that the records have."""
     for name in dict.fromkeys([names, *names.split(",")]):
         if found := Counter(filter(None, (_locate(record, name) for record in records))):
             return found.most_common(1)[0][0]
@@ -136,14 +136,14 @@ def _obvious(records: list[dict[Any, Any]]) -> Field | None:
 
 
 def is_named(record: dict[Any, Any], options: ReadOptions) -> bool:
-    """Whether the record's keys alone say what to read."""
+    """Tell whether the record's keys alone say what to read."""
     if options.text_field:
         return _named([record], options.text_field) is not None
     return _is_chat(record, options) or any(_TEXT_NAME.fullmatch(fold(key)) for key in record)
 
 
 def has_label(names: Sequence[str]) -> bool:
-    """Whether one of these is a usual name for a column, such as `id`."""
+    """Tell whether one of these is a usual name for a column, such as `id`."""
     return any(_LABEL_NAME.fullmatch(fold(name)) for name in names)
 
 

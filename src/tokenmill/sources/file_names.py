@@ -25,7 +25,7 @@ _TOOLING = re.compile(r".*\.(py|ipynb|sh|ya?ml|toml|cfg|ini|log|html?|css|js)|ma
 
 
 def _plain(name: str) -> str:
-    """The last part of the name, in lower case and without the suffix of a compression."""
+    """Return the last part of the name, in lower case and without the suffix of a compression."""
     name = posixpath.basename(name).lower()
     stem, suffix = posixpath.splitext(name)
     return stem if suffix in COMPRESSED else name
@@ -49,7 +49,10 @@ def holds_records(name: str) -> bool:
 
 
 def why_not_data(name: str, *, among_records: bool) -> str | None:
-    """Why a file found in a folder is passed over. Scripts are documents unless they lie beside records."""
+    """Return why a file found in a folder is passed over.
+
+    Scripts are documents unless they lie beside records.
+    """
     if any(
         part.startswith(".") or part in ("__pycache__", "__MACOSX", "_temporary") for part in name.split("/")
     ):

@@ -24,7 +24,7 @@ def some(items: Sequence[str]) -> str:
 
 
 def data_files(folder: str, listing: Listing, exclude: Sequence[str], notices: list[str]) -> Listing:
-    """The listing without what is plainly not data, of which a notice tells."""
+    """Return the listing without what is plainly not data, of which a notice tells."""
     listing = without_excluded(folder, listing, exclude, notices)
     marks = (f"/{MANIFEST}", f"/{INCOMPLETE}")
     built = tuple(posixpath.dirname(name) + "/" for name in listing if name.endswith(marks))
@@ -63,7 +63,7 @@ def real_path(path: str) -> str:
 
 
 def without_excluded(folder: str, listing: Listing, exclude: Sequence[str], notices: list[str]) -> Listing:
-    """What a build writes is no input. `exclude` holds the real paths of those files and folders."""
+    """Return what a build writes is no input. `exclude` holds the real paths of those files and folders."""
     base = real_path(folder).rstrip("/") + "/"
     inside = {path.removeprefix(base) for path in exclude if path.startswith(base)}
     if not inside:
@@ -84,7 +84,7 @@ def without_excluded(folder: str, listing: Listing, exclude: Sequence[str], noti
 
 
 def _saved_datasets(folder: str, listing: Listing) -> dict[str, set[str]]:
-    """The data files of each folder that `datasets` saved. The Arrow files beside them are caches."""
+    """Return the data files of each folder that `datasets` saved. The Arrow files beside them are caches."""
     saved = {}
     for name in listing:
         parent, _, last = name.rpartition("/")
@@ -107,7 +107,7 @@ def _saved_datasets(folder: str, listing: Listing) -> dict[str, set[str]]:
 
 
 def by_split(listing: Listing, wanted: Sequence[str] | None) -> dict[str, Listing]:
-    """The files named `train.*` or `train-0*`, or in a folder `train`, and likewise for each split."""
+    """Return the files named `train.*` or `train-0*`, or in a folder `train`, and likewise for each split."""
     splits: dict[str, Listing] = {split: {} for split in wanted or _USUAL_SPLITS}
     # The longest first, so that test_hard.jsonl is not taken for a part of test.
     choices = "|".join(map(re.escape, sorted(splits, key=len, reverse=True)))
@@ -120,7 +120,7 @@ def by_split(listing: Listing, wanted: Sequence[str] | None) -> dict[str, Listin
 
 
 def saved_splits(listing: Listing) -> list[str]:
-    """The splits of a saved `DatasetDict`, with train first."""
+    """Return the splits of a saved `DatasetDict`, with train first."""
     return sorted(
         {name.partition("/")[0] for name in listing if "/" in name}, key=lambda name: (name != "train", name)
     )

@@ -29,7 +29,7 @@ def kind_of(value: Any) -> str:
 
 
 def parse_json(value: Any, what: str) -> Any:
-    """Tables often hold nested values as JSON text. Anything else is returned as it is."""
+    """Parse JSON text, as tables often hold nested values. Return anything else as it is."""
     if not isinstance(value, str):
         return value
     try:

@@ -38,7 +38,7 @@ def opened(source: InputFile) -> Iterator[storage.PinnedFile]:
 
 
 def stored_blocks(source: InputFile, position: int = 0) -> Iterator[bytes]:
-    """The file's bytes. The first block is small, because sniffing seldom needs more."""
+    """Yield the file's bytes. The first block is small, because sniffing seldom needs more."""
     with opened(source) as file:
         largest = 16 * BLOCK_BYTES if storage.is_remote(file.path) else BLOCK_BYTES
         step, size = largest if position else 1 << 16, file.info.size
@@ -55,7 +55,7 @@ def stored_blocks(source: InputFile, position: int = 0) -> Iterator[bytes]:
 
 
 def head_of(blocks: Iterator[bytes], size: int) -> bytes:
-    """The first `size` bytes, or all if there are fewer."""
+    """Return the first `size` bytes, or all if there are fewer."""
     head = bytearray()
     for block in blocks:
         head += block[: size - len(head)]
@@ -86,7 +86,7 @@ def _transcode(blocks: Iterator[bytes], encoding: str, source: InputFile) -> Ite
 
 
 def count_byte(data: bytes, byte: int) -> int:
-    """As `bytes.count`, but faster, and other threads can run meanwhile."""
+    """Count a byte, faster than `bytes.count`, and while other threads run."""
     view = np.frombuffer(data, np.uint8)
     return sum(
         int(np.count_nonzero(view[start : start + SCAN_BYTES] == byte))

@@ -49,7 +49,7 @@ def digest(*parts: object) -> str:
 
 
 def _weight(source: InputFile) -> int:
-    """About the bytes of text in a file, from its listing alone."""
+    """Return about the bytes of text in a file, from its listing alone."""
     named = file_names.format_of(source.name)
     expansion = 4 if file_names.is_compressed(source.name) else readers()[named].expansion if named else 1
     opening = _REMOTE_FILE_BYTES if storage.is_remote(source.path or "") else _LOCAL_FILE_BYTES
@@ -57,7 +57,10 @@ def _weight(source: InputFile) -> int:
 
 
 def default_unit_bytes(inputs: Inputs, most_tokens: int | None = None) -> int:
-    """A unit becomes a file, so units grow with the input to keep their number in the thousands."""
+    """Choose the size of a unit.
+
+    A unit becomes a file, so units grow with the input to keep their number in the thousands.
+    """
     total, size = sum(map(_weight, inputs.sources)), _MIN_UNIT_BYTES
     if most_tokens is not None:
         total = min(total, most_tokens * _BYTES_A_TOKEN)
@@ -72,7 +75,7 @@ def cut(
     unit_bytes: int | None = None,
     wanted: Callable[[str], bool] = lambda split: True,
 ) -> Iterator[Task]:
-    """The tasks, in input order. A file is opened only when its turn comes, and small ones not at all.
+    """Yield the tasks, in input order. A file is opened only when its turn comes, and small ones not at all.
 
     Files of a split that is no longer `wanted` are passed over.
     """
@@ -109,7 +112,7 @@ def _group(sources: tuple[InputFile, ...], unit_bytes: int) -> Iterator[list[int
 def _pieces(
     whole: Files, options: ReadOptions, unit_bytes: int
 ) -> Iterator[tuple[object, int, bool, TaskInput]]:
-    """For each: its place in the files, the stored bytes that it covers, and whether it is a stream."""
+    """Yield each piece's place in the files, its stored bytes, whether it is a stream, and the piece."""
     file, size = whole.files[0], sum(file.size or 0 for file in whole.files)
     if len(whole.files) > 1 or whole.feed or file_names.is_compressed(file.name):
         yield None, size, len(whole.files) == 1, whole

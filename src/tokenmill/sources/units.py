@@ -39,7 +39,7 @@ class _Meter:
 
 
 def units(task: Task, options: ReadOptions) -> Generator[Unit, None, None]:
-    """At least one unit. Together their sizes make the task's, where that is known."""
+    """Yield at least one unit. Together their sizes make the task's, where that is known."""
     if not task.is_stream:
         yield Unit(task.key, task.size, task.piece)
         return
@@ -80,7 +80,7 @@ def _content_hash(run: Records) -> str:
 
 
 def read(unit: Unit, options: ReadOptions) -> Iterator[Batch]:
-    """The unit's documents. A bad record is a reject; only a fault of a whole file raises."""
+    """Return the unit's documents. A bad record is a reject; only a fault of a whole file raises."""
     content = unit.content
     if isinstance(content, FilePart) and content.counts_own_lines:
         return _read_part(content, options, BATCH_BYTES)

@@ -13,7 +13,7 @@ _lock = threading.Lock()
 
 
 def local_copy(file: PinnedFile) -> str:
-    """A path that stays valid until several other files have been asked for."""
+    """Return a path that stays valid until several other files have been asked for."""
     if not is_remote(file.path):
         return file.path
     with _lock:

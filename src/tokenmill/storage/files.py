@@ -25,7 +25,7 @@ _FEW_FILES = 8
 
 
 def resolve(path: PathLike) -> str:
-    """The form that every worker can use: an absolute path, or a URL that names one fixed revision."""
+    """Return the form that every worker can use: an absolute path, or a URL that names one fixed revision."""
     text = os.fspath(path)
     return hub.pin(text.rstrip("/")) if is_remote(text) else absolute(text)
 
@@ -35,7 +35,7 @@ def _local_info(status: os.stat_result) -> FileInfo:
 
 
 def info(path: str) -> FileInfo | None:
-    """None where nothing is at `path`."""
+    """Look up a file or folder. Return None where nothing is at `path`."""
     try:
         if is_web(path):
             from tokenmill.storage import web
@@ -53,7 +53,7 @@ def info(path: str) -> FileInfo | None:
 
 
 def infos(folder: str, names: Collection[str]) -> dict[str, FileInfo]:
-    """Those of the named files that `folder` holds."""
+    """Return those of the named files that `folder` holds."""
     if is_remote(folder) and not is_web(folder) and len(names) > _FEW_FILES:
         listing = list_files(folder)
         return {name: listing[name] for name in names if name in listing}
@@ -61,7 +61,7 @@ def infos(folder: str, names: Collection[str]) -> dict[str, FileInfo]:
 
 
 def pin(path: str) -> PinnedFile:
-    """The version that is at `path` now."""
+    """Return the version that is at `path` now."""
     if (found := info(path)) is None:
         raise FileNotFoundError(errno.ENOENT, "No such file", redact(path))
     return PinnedFile(path, found)
@@ -72,7 +72,7 @@ def exists(path: str) -> bool:
 
 
 def list_files(folder: str) -> dict[str, FileInfo]:
-    """Every file below `folder` by relative name, sorted. Follows links; a missing folder is empty."""
+    """Return every file below `folder` by relative name, sorted. Follows links; a missing folder is empty."""
     if not is_remote(folder):
         return dict(sorted(_walk(folder, "", frozenset())))
     if is_web(folder):  # a web server lists nothing
@@ -110,7 +110,7 @@ def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str
 
 
 def glob(pattern: str) -> dict[str, FileInfo]:
-    """The files and folders that match, by full path, sorted."""
+    """Return the files and folders that match, by full path, sorted."""
     if not is_remote(pattern):
         paths = sorted(local_glob.glob(pattern, recursive=True))
         return {path: info(path) or FileInfo(0, BROKEN_LINK) for path in paths}
@@ -154,7 +154,7 @@ def sync(path: str) -> None:
 def atomic_write(path: str, *, durable: bool = True) -> Iterator[str]:
     """Yield a local path to write. When the block ends, that file appears at `path`, whole or not at all.
 
-    With `durable` it is on the disk by then, so that a record written afterwards can vouch for it.
+    With `durable` it is on the disk by then, so that a record written afterwards can rely on it.
     """
     folder = tempfile.gettempdir() if is_remote(path) else os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
@@ -178,7 +178,7 @@ def atomic_write(path: str, *, durable: bool = True) -> Iterator[str]:
 
 
 def _upload(local: str, url: str) -> None:
-    """Objects appear whole or not at all."""
+    """Upload a file. Objects appear whole or not at all."""
     if is_s3(url):
         s3.write(url, [(local, os.path.getsize(local))], read_range)
         return

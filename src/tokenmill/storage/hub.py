@@ -21,14 +21,14 @@ _commits: ContextVar[dict[tuple[str, str, str], str]] = ContextVar("commits")
 
 
 def is_pinned(url: str) -> bool:
-    """Whether `url` names a commit on the Hub, whose content can never change."""
+    """Tell whether `url` names a commit on the Hub, whose content can never change."""
     found = _URL.fullmatch(url)
     return bool(found and re.fullmatch("[0-9a-f]{40}", found["revision"] or ""))
 
 
 @contextlib.contextmanager
 def one_revision() -> Iterator[None]:
-    """Within this, all URLs of one branch of a Hub repository are pinned to the same commit."""
+    """Pin all URLs of one branch of a Hub repository to the same commit, within this block."""
     token = _commits.set({})
     try:
         yield

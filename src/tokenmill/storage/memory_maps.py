@@ -23,7 +23,7 @@ _held: deque[NDArray[Any]] = deque()  # the maps that stay open, the oldest firs
 
 
 def open_file_budget() -> int:
-    """How many files one cache may keep open. Each map holds a descriptor."""
+    """Return how many files one cache may keep open. Each map holds a descriptor."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return 8192 if limit == resource.RLIM_INFINITY else max(8, min(limit // 4, 8192))
 
@@ -42,7 +42,7 @@ class MappedArray:
         return MappedArray, (self._file, self._dtype, self._count, self._offset)
 
     def values(self) -> NDArray[Any]:
-        """Read-only, and only for now: whoever keeps it keeps a file open."""
+        """Return the values, read-only and only for now: whoever keeps them keeps a file open."""
         values: NDArray[Any] | None = self._values()
         if values is None:
             return self._map()
@@ -128,7 +128,7 @@ def _reserve(descriptor: int, size: int) -> None:
 
 
 def scratch_array(count: int, dtype: DTypeLike, folder: str | None = None) -> NDArray[Any]:
-    """Zeros in a nameless mapped file, for what is kept per document."""
+    """Return zeros in a nameless mapped file, for what is kept per document."""
     size = count * np.dtype(dtype).itemsize
     if size < 1 << 20:
         return np.zeros(count, dtype)

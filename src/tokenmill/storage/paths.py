@@ -1,4 +1,4 @@
-"""Spelling paths and URLs."""
+"""Joining paths and URLs, and hiding their secrets."""
 
 import os
 import re
@@ -36,6 +36,6 @@ def redact(text: str) -> str:
 
 
 def cache_root() -> str:
-    """Where tokenmill keeps what it can make or fetch again."""
+    """Return where tokenmill keeps what it can make or fetch again."""
     base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     return absolute(os.environ.get("TOKENMILL_CACHE") or os.path.join(base, "tokenmill"))

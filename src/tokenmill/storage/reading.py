@@ -82,7 +82,7 @@ def _read_remote(file: File, start: int, size: int) -> bytes:
 
 
 def read_bytes(file: File) -> bytes:
-    """The whole file."""
+    """Return the whole file."""
     if not isinstance(file, str):
         return read_range(file, 0, file.info.size)
     if hub.is_pinned(file):
@@ -98,7 +98,7 @@ def read_bytes(file: File) -> bytes:
 
 
 def read_range(file: File, start: int, size: int) -> bytes:
-    """Exactly `size` bytes."""
+    """Return exactly `size` bytes."""
     if is_remote(path_of(file)):
         return _read_remote(file, start, size)
     with _open_local(file) as stream:
@@ -154,12 +154,12 @@ class _RangeReader(io.RawIOBase):
 
 
 def open_read(file: PinnedFile) -> BinaryIO:
-    """A seekable file."""
+    """Return a seekable file."""
     return cast(BinaryIO, io.BufferedReader(_RangeReader(file), 1 << 16))
 
 
 def read_chunks(file: File, start: int, size: int) -> Iterator[memoryview]:
-    """A range of a file, in parts. Each is valid only until the next is asked for."""
+    """Yield a range of a file, in parts. Each is valid only until the next is asked for."""
     step = _REMOTE_CHUNK_BYTES if is_remote(path_of(file)) else _CHUNK_BYTES
     buffer = memoryview(bytearray(min(size, step)))
     for at in range(0, size, step):
@@ -175,7 +175,7 @@ def checksum_range(file: File, start: int, size: int) -> str:
 
 
 def checksum_ranges(file: File, sizes: Iterable[int]) -> Iterator[tuple[int, str]]:
-    """The size and checksum of consecutive ranges."""
+    """Yield the size and checksum of consecutive ranges."""
     start = 0
     for size in sizes:
         yield size, checksum_range(file, start, size)

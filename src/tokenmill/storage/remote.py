@@ -23,7 +23,7 @@ class AccessDenied(TokenmillError):
 
 
 def status_of(error: BaseException) -> int:
-    """The HTTP status behind an error, or 0."""
+    """Return the HTTP status behind an error, or 0."""
     status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
     return status if isinstance(status, int) else 0
 
@@ -44,7 +44,7 @@ def _is_denied(error: BaseException) -> bool:
 
 
 def is_passing(error: BaseException) -> bool:
-    """Whether the same request may succeed in a moment."""
+    """Tell whether the same request may succeed in a moment."""
     if isinstance(error, TokenmillError | FileNotFoundError | NotImplementedError) or _is_denied(error):
         return False
     if type(error).__name__ == "OfflineModeIsEnabled":
@@ -75,7 +75,7 @@ def retrying(url: str, action: Callable[[], T], is_passing: Callable[[Exception]
 
 
 def request(url: str, action: Callable[[], T]) -> T:
-    """Like `retrying`, but a missing file is `FileNotFoundError` and any other fault a `TokenmillError`."""
+    """Retry as `retrying` does, but raise `FileNotFoundError` or else a `TokenmillError`."""
     try:
         return retrying(url, action)
     except TokenmillError:
@@ -92,7 +92,7 @@ def request(url: str, action: Callable[[], T]) -> T:
 
 
 def filesystem(url: str) -> tuple[Any, str]:
-    """The fsspec file system of `url`, and the path within it."""
+    """Return the fsspec file system of `url`, and the path within it."""
     import fsspec
 
     options: dict[str, Any] = {}
@@ -110,12 +110,12 @@ def filesystem(url: str) -> tuple[Any, str]:
 
 
 def call(url: str, action: Callable[[Any, str], T]) -> T:
-    """`request`, for `action(file system, path)`."""
+    """Make a `request` of `action(file system, path)`."""
     return request(url, lambda: action(*filesystem(url)))
 
 
 def exactly(data: bytes, start: int, size: int) -> bytes:
-    """`data`, if the server sent all of the range."""
+    """Return `data`, if the server sent all of the range."""
     if len(data) != size:
         raise OSError(f"got {len(data):,} of the {size:,} bytes at offset {start:,}")
     return data

@@ -26,7 +26,10 @@ def _api(url: str, method: str, **arguments: Any) -> Any:
 
 
 def has_children(url: str) -> bool:
-    """Asks only about `url/`, which credentials for that prefix allow. They do not allow `url` itself."""
+    """Tell whether anything lies below `url`.
+
+    Asks only about `url/`, which credentials for that prefix allow. They do not allow `url` itself.
+    """
     bucket, key = _address(url).values()
     prefix = key.rstrip("/") + "/" if key else ""
     found = remote.call(
@@ -59,7 +62,7 @@ def read_range(url: str, start: int, size: int, pinned: FileInfo | None) -> byte
 
 
 def _part_bytes(sources: Sequence[tuple[str, int]]) -> int:
-    """One size for all parts but the last, since Cloudflare R2 accepts no others."""
+    """Return one size for all parts but the last, since Cloudflare R2 accepts no others."""
     sizes = [size for _, size in sources]
     if len(set(sizes[:-1])) == 1 and max(sizes[-1], _SMALLEST_PART) <= sizes[0] <= _LARGEST_PART:
         return sizes[0]
@@ -115,7 +118,10 @@ def write(url: str, sources: Sequence[tuple[str, int]], read: Callable[[str, int
 
 
 def _abort_uploads(url: str) -> None:
-    """The parts of an unfinished upload are billed until it is aborted. Not everyone may list them."""
+    """Abort the unfinished uploads of a file.
+
+    The parts of an unfinished upload are billed until it is aborted. Not everyone may list them.
+    """
     bucket, key = _address(url).values()
     with contextlib.suppress(TokenmillError, OSError):
         found = remote.call(

@@ -39,7 +39,10 @@ def _download_lock(pid: int, url: str) -> threading.Lock:
 
 
 def _get(url: str, start: int = 0, size: int | None = None) -> requests.Response:
-    """The body is not read yet. A reply of 416 is returned, since it tells the file's size."""
+    """Start a GET request.
+
+    The body is not read yet. A reply of 416 is returned, since it tells the file's size.
+    """
     headers = {"Accept-Encoding": "identity"}
     if size is not None:
         headers["Range"] = f"bytes={start}-{start + size - 1}"
@@ -52,7 +55,7 @@ def _get(url: str, start: int = 0, size: int | None = None) -> requests.Response
 
 
 def _stated_info(reply: requests.Response) -> FileInfo | None:
-    """The size and version in a reply's headers, if they give both."""
+    """Return the size and version in a reply's headers, if they give both."""
     headers = reply.headers
     stamp = headers.get("ETag") or headers.get("Last-Modified")
     if reply.status_code == 200:

@@ -105,7 +105,7 @@ class Sink:
 
     @contextlib.contextmanager
     def range(self, name: str, offset: int) -> Iterator[Writer]:
-        """Part of a file that several units write. Writing it twice does no harm."""
+        """Open a part of a file that several units write. Writing it twice does no harm."""
         if is_remote(self._folder):
             with (holder := Sink(self._parts)).file(_part_name(name, offset)) as writer:
                 yield writer
@@ -123,7 +123,7 @@ class Sink:
 
     @contextlib.contextmanager
     def container(self, name: str, tokens: int) -> Iterator[str]:
-        """A local path for a library to write."""
+        """Yield a local path for a library to write."""
         with files.atomic_write(join(self._folder, name)) as scratch:
             yield scratch
             size = os.path.getsize(scratch)
@@ -141,7 +141,7 @@ def _part_name(name: str, offset: int) -> str:
 
 
 def is_intact(folder: str, parts: str, written: Written) -> bool:
-    """Whether what a `Sink` of these folders wrote is still there, byte for byte."""
+    """Tell whether what a `Sink` of these folders wrote is still there, byte for byte."""
     path, start = join(folder, written.name), written.offset + len(written.head)
     if written.is_range and is_remote(folder):
         path, start = join(parts, _part_name(written.name, written.offset)), 0

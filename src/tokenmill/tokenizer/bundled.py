@@ -197,7 +197,7 @@ def _bare(name: str) -> str:
 
 
 def find(name: str) -> str | None:
-    """The key in RECIPES that `name` spells, whatever its case, hyphens and underscores."""
+    """Return the key in RECIPES that `name` spells, whatever its case, hyphens and underscores."""
     if _bare(name) in _USE_THE_HUB:
         raise TokenmillError(
             f"splintr's {name} is not known to give the model's own ids, so tokenmill does not use it. "
@@ -210,7 +210,7 @@ def find(name: str) -> str | None:
 
 
 def suggest(name: str) -> str:
-    """A sentence for someone whose tokenizer `name` could not be had."""
+    """Return a sentence for someone whose tokenizer `name` could not be had."""
     for key, spec in BUNDLED.items():
         if re.search(spec.hub, name.lower()):
             return f"The bundled --tokenizer {key} has this family's vocabulary and needs no network."

@@ -77,7 +77,7 @@ def _piece(source: "AnyTokenizer", id: int) -> str:
 
 
 def _last_merge(token: bytes, ranks: dict[bytes, int]) -> tuple[bytes, bytes] | None:
-    """The two parts from which merging by rank makes `token`. They are the same wherever it occurs."""
+    """Return the two parts from which merging by rank makes `token`. They are the same wherever it occurs."""
     parts = [token[place : place + 1] for place in range(len(token))]
     pairs = [ranks.get(token[place : place + 2], _NO_RANK) for place in range(len(token) - 1)]
     while len(parts) > 2:
@@ -134,7 +134,7 @@ def _sentencepiece(
     first_trained = first_byte + 256
 
     def priority(merge: tuple[str, str]) -> tuple[int, int, int]:
-        """splintr does not give the scores, but they follow the ids apart from these two cases."""
+        """Rank a merge. splintr does not give the scores, but they follow the ids apart from these two cases."""
         left, right = merge
         place = vocab[left + right]
         if place in user_defined:

@@ -46,7 +46,7 @@ _stand_ins: dict[str, str] = {}
 
 
 def _stand_in(folder: str) -> str:
-    """Takes the place of a `folder` that cannot be written, until the process ends."""
+    """Return a stand-in for a `folder` that cannot be written, which lasts until the process ends."""
     if folder not in _stand_ins:
         scratch = tempfile.mkdtemp(prefix="tokenmill-")
         atexit.register(shutil.rmtree, scratch, ignore_errors=True)
@@ -55,7 +55,7 @@ def _stand_in(folder: str) -> str:
 
 
 def copies(name: str) -> Iterator[tuple[str, bytes]]:
-    """The path and unchecked content of each file of that name."""
+    """Yield the path and unchecked content of each file of that name."""
     for folder in filter(None, (_stand_ins.get(_folder()), _folder())):
         path = os.path.join(folder, name)
         with contextlib.suppress(OSError):

@@ -36,7 +36,7 @@ def _unreadable(file: TokenizerFile) -> contextlib.AbstractContextManager[None]:
 
 
 def _join_merges(merges: list[Any]) -> list[Any]:
-    """The older spelling of the same merges, "a b" for ["a", "b"], which loads in half the time."""
+    """Return the older spelling of the same merges, "a b" for ["a", "b"], which loads in half the time."""
     lines = [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
     # In that spelling a piece cannot hold a space, and a line that starts with #version is skipped.
     is_same = all(line.count(" ") == 1 and not line.startswith("#version") for line in lines)
@@ -59,7 +59,7 @@ def _split_file(file: TokenizerFile) -> bytes:
 
 
 def read_parts(file: TokenizerFile) -> tuple[dict[str, Any], bytes]:
-    """The file's small settings, parsed, and its large model, as JSON."""
+    """Return the file's small settings, parsed, and its large model, as JSON."""
     stored = cache.remember(cache.entry_name("definition", file.content_hash), lambda: _split_file(file))
     settings, _, model = stored.partition(b"\n")
     return orjson.loads(settings), model
@@ -71,7 +71,7 @@ def assemble(settings: dict[str, Any], model: bytes) -> bytes:
 
 
 def steps(component: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
-    """A normaliser, pre-tokenizer, processor or decoder, with any sequence of them laid flat."""
+    """Yield a normaliser, pre-tokenizer, processor or decoder, with any sequence of them laid flat."""
     if component is not None:
         yield component
         for key in ("normalizers", "pretokenizers", "processors", "decoders"):
@@ -80,7 +80,10 @@ def steps(component: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
 
 
 def reference(tokenizer: TokenizerFile, special_tokens: str = "parse") -> tokenizers.Tokenizer:
-    """What defines the right ids. It never truncates, pads, drops merges or adds a token of its own."""
+    """Return what defines the right ids.
+
+    It never truncates, pads, drops merges or adds a token of its own.
+    """
     check_option("special_tokens", special_tokens)
     return _load_reference(tokenizer, special_tokens)
 

@@ -38,7 +38,7 @@ _NONE = np.empty(0, np.int64)
 
 
 def engine_names(tokenizer: Tokenizer, choice: str) -> list[str]:
-    """The engines to try, fastest first."""
+    """Return the engines to try, fastest first."""
     check_option("engine", choice)
     # How other models cut a word hangs on rounding and on whole graphemes, which no probe can settle.
     return [*engines.ENGINES, "reference"] if choice == "auto" and facts(tokenizer).is_bpe else ["reference"]
@@ -82,12 +82,12 @@ class _ProvenEngine:
         ]
 
     def _probe(self) -> str | None:
-        """Why the engine cannot be used, if so."""
+        """Return why the engine cannot be used, if so."""
         if common := re.search("[ -~\n]", self.unicode_mismatches.ascii()):
             return f"it disagrees with the reference on the character {common[0]!r}"
         probes = all_probes(self._tokenizer)
         failed = [probes[index] for index in self._differing(probes)]
-        # A probe is excused by a disputed character only if it passes without any.
+        # A probe is excused by a known Unicode mismatch only if it passes without those characters.
         characters = sorted(set("".join(failed)))
         mismatched = {
             ord(characters[index]): None
@@ -144,7 +144,7 @@ class Encoder:
         if self._check == "sample" and len(document) > _EXCERPT_BYTES:
             anywhere = xxhash.xxh3_64_intdigest(document[:256].data) % (len(document) - _EXCERPT_BYTES)
             # The cut itself may change the ids, as in a long run of digits. Then the start is tried,
-            # and only the whole document can convict the engine.
+            # and only the whole document can show that the engine is wrong.
             for start in (anywhere, 0):
                 excerpt = self._expected(str(document[start:][:_EXCERPT_BYTES].data, "utf-8", "ignore"))
                 inner = excerpt[_EXCERPT_MARGIN:-_EXCERPT_MARGIN]
@@ -162,7 +162,7 @@ class Encoder:
 
 
 def _sample(batch: Texts, candidates: Indices) -> Indices:
-    """At least one of the `candidates`, drawn by the batch's content alone."""
+    """Return at least one of the `candidates`, drawn by the batch's content alone."""
     if not len(candidates):
         return _NONE
     seed = xxhash.xxh3_64_intdigest(batch.offsets.tobytes() + batch.data[:4096].tobytes())
@@ -191,14 +191,17 @@ def _cut_at_seams(text: str, encode: Callable[..., list[Ids]]) -> Iterator[str]:
 def open_encoder(
     tokenizer: Tokenizer, engine: str, *, special_tokens: str, check: str, threads: int
 ) -> Encoder:
-    """Cheap after the first call in a process. Raises EngineUnusable if the engine cannot be trusted."""
+    """Return an encoder.
+
+    Cheap after the first call in a process. Raises EngineUnusable if the engine cannot be trusted.
+    """
     check_option("special_tokens", special_tokens)
     check_option("check", check)
     return Encoder(tokenizer, engine, special_tokens, check, threads)
 
 
 def provenance(tokenizer: Tokenizer, engine: str) -> dict[str, Any]:
-    """For the manifest: which engine ran, and what it was held to."""
+    """Say which engine ran and what it was compared with, for the manifest."""
     if tokenizer.bundled:
         source = f"a file derived from {tokenizer.bundled} in splintr-rs {engines.version('splintr')}"
         proves = (

@@ -63,7 +63,7 @@ def _named_tokens(settings: dict[str, Any]) -> dict[str, str | None]:
 
 
 def _chat_templates(folder: str, stated: Any) -> dict[str, str]:
-    """Template files take the place of what tokenizer_config.json states."""
+    """Read the chat templates. Template files take the place of what tokenizer_config.json states."""
     listed = storage.list_files(storage.join(folder, MORE_TEMPLATES))
     names = {name.removesuffix(".jinja"): f"{MORE_TEMPLATES}/{name}" for name in listed}
     names["default"] = "chat_template.jinja"
@@ -77,7 +77,7 @@ def _chat_templates(folder: str, stated: Any) -> dict[str, str]:
 
 
 def _added_tokens(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The tokens that transformers adds on reading these settings."""
+    """Return the tokens that transformers adds on reading these settings."""
     stated: list[Any] = list(_named_tokens(settings).values())
     for key in ("additional_special_tokens", "extra_special_tokens", "added_tokens_decoder"):
         group = settings.get(key)

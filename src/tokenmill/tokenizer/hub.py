@@ -53,14 +53,14 @@ def _download(repo: str, filename: str, revision: str | None, *, is_needed: bool
 
 
 def _cached_listing(repo: str, commit: str) -> list[str] | None:
-    """The commit's files, which newer clients note when they download a whole repository."""
+    """Return the commit's files, which newer clients note when they download a whole repository."""
     with contextlib.suppress(Exception):
         return [file.path for file in huggingface_hub.get_cached_repo_tree(repo, revision=commit)]
     return None
 
 
 def _more_templates(repo: str, commit: str) -> list[str] | None:
-    """The files of further chat templates. None where the Hub cannot be asked."""
+    """Return the files of further chat templates. None where the Hub cannot be asked."""
 
     def ask() -> bytes:
         with contextlib.suppress(errors.RemoteEntryNotFoundError):
@@ -74,7 +74,7 @@ def _more_templates(repo: str, commit: str) -> list[str] | None:
 
 
 def fetch(name: str) -> tuple[str, bool]:
-    """The local folder, named after its commit; and whether it is known to hold every chat template."""
+    """Return a local folder named after its commit, and whether it surely holds every chat template."""
     repo, _, revision = name.partition("@")
     folder = os.path.dirname(_download(repo, "tokenizer.json", revision or None, is_needed=True) or "")
     commit = os.path.basename(folder)

@@ -9,14 +9,17 @@ _UNMEASURED_BYTES_PER_THREAD = 512 << 20  # of text between reloads, where memor
 
 
 def give_back() -> None:
-    """Parsing a tokenizer.json frees more than it keeps, and glibc holds on to that unless asked."""
+    """Return freed memory to the system.
+
+    Parsing a tokenizer.json frees more than it keeps, and glibc holds on to that unless asked.
+    """
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
     if trim is not None:
         trim(0)
 
 
 def _private_bytes() -> int | None:
-    """What this process holds apart from mapped files, where the system tells."""
+    """Return what this process holds apart from mapped files, where the system tells."""
     try:
         with open("/proc/self/statm") as file:
             _, resident, shared, *_ = map(int, file.read().split())

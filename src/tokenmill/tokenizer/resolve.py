@@ -19,7 +19,7 @@ _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.json)(@.+)?", re.ASCII)
 
 
 def load(name: storage.PathLike) -> Tokenizer:
-    """`name` is a tokenizer.json or its folder, else a bundled name, else a Hub id."""
+    """Load a tokenizer. `name` is a tokenizer.json or its folder, else a bundled name, else a Hub id."""
     if not isinstance(name, str | os.PathLike):
         raise UsageError(
             f"The tokenizer is given by its name or path, not as a {type(name).__name__} object. "
@@ -61,7 +61,7 @@ def load(name: storage.PathLike) -> Tokenizer:
 
 
 def _publishable(text: str, path: str) -> str:
-    """A name that gives away no folder of this machine and cannot be taken for a Hub id or a bundled name."""
+    """Return a name that shows no local folder, and cannot pass for a Hub id or a bundled name."""
     if storage.is_remote(path):
         return storage.redact(text)
     path = path.removesuffix(f"/{_FILE}")
@@ -90,7 +90,7 @@ def _describe(
     spelling = {id: text for text, id in control.items()}
 
     def guess(role: str) -> str | None:
-        """For a role that the tokenizer's own files leave open."""
+        """Guess the token of a role that the tokenizer's own files leave open."""
         stated = config.model_ids.get(f"{role}_token")
         usual = spelled_as(control, USUAL_SPELLINGS[role])
         ids = [stated] if stated in spelling else known.prefix if role == "bos" and known.prefix else usual

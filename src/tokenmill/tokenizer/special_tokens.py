@@ -61,7 +61,7 @@ def info(tokenizer: Tokenizer) -> TokenizerInfo:
 
 
 def find_control(tokenizer: Tokenizer, ids: NDArray[np.integer[Any]]) -> Indices:
-    """The positions of control tokens in `ids`."""
+    """Return the positions of control tokens in `ids`."""
     control = np.array(sorted(tokenizer.control.values()), np.int64)
     if not len(control):
         return np.empty(0, np.int64)
@@ -118,7 +118,7 @@ def _id_of_text(tokenizer: Tokenizer, text: str) -> int:
 
 
 def choose_eod(tokenizer: Tokenizer, spec: str | int) -> int | None:
-    """The id to put after each document. `spec` is what `--eod` takes."""
+    """Return the id to put after each document. `spec` is what `--eod` takes."""
     text = str(spec)
     if text == "none":
         return None

@@ -55,7 +55,7 @@ def flatten(rows: Sequence[Ids]) -> tuple[Ids, Indices]:
 
 
 def replace_rows(ids: Ids, offsets: Indices, rows: dict[int, Ids]) -> tuple[Ids, Indices]:
-    """`rows` are by document, in rising order."""
+    """Replace some documents' ids. `rows` are by document, in rising order."""
     lengths = np.diff(offsets)
     parts, done = [], 0
     for index, row in rows.items():
@@ -70,7 +70,7 @@ _HELD_STARTS = 1 << 15
 
 
 def character_starts(data: NDArray[np.uint8], ascii_bytes: bytes) -> Iterator[Indices]:
-    """Where the characters beyond ASCII start, and where `ascii_bytes` are, a bounded number at a time."""
+    """Yield where non-ASCII characters start and `ascii_bytes` are, a bounded number at a time."""
     held: list[Indices] = []
     for first in range(0, len(data), _SCAN_BYTES):
         piece = data[first : first + _SCAN_BYTES]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def count_unknown_tokens(
     file: TokenizerFile, texts: "pa.LargeStringArray", ids: Ids, offsets: Indices, special_tokens: str
 ) -> Indices:
-    """For each document, how often the unknown token stands for other text than its own name."""
+    """Count, for each document, how often the unknown token stands for other text than its own name."""
     known, counts = facts(file), np.zeros(len(texts), np.int64)
     if known.unknown_id is None or known.spells_any_text:
         return counts
@@ -64,7 +64,7 @@ _vanishing_characters = cache.per_process(_VanishingCharacters)
 
 
 def count_lost_characters(file: TokenizerFile, texts: "pa.LargeStringArray") -> Indices:
-    """For each document, how many characters leave no token, or only a part of their bytes."""
+    """Count, for each document, the characters that leave no token, or only a part of their bytes."""
     known, counts = facts(file), np.zeros(len(texts), np.int64)
     if known.unknown_id is not None or known.spells_any_text or not known.is_bpe:
         return counts

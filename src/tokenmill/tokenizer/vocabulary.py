@@ -67,7 +67,7 @@ def _piece_reader(model: Any) -> Callable[[str], bytes]:
 
 
 def _pack_tokens(file: TokenizerFile) -> bytes:
-    """The count, the lengths and the bytes of all tokens."""
+    """Return the count, the lengths and the bytes of all tokens."""
     loaded = reference(file)
     is_byte_level = _is_byte_level(read_parts(file)[0])
     read = _read_byte_level if is_byte_level else _piece_reader(loaded.model)
@@ -86,7 +86,7 @@ def _packed_tokens(file: TokenizerFile) -> bytes:
 
 @cache.per_process
 def token_bytes(tokenizer: TokenizerFile) -> list[bytes]:
-    """By id, the text that each token stands for. An id that no token has gets b""."""
+    """Return the text that each id stands for. An id that no token has gets b""."""
     packed = _packed_tokens(tokenizer)
     count = int.from_bytes(packed[:4], "little")
     lengths = np.frombuffer(packed, "<u4", count, offset=4)
@@ -147,7 +147,10 @@ def facts(file: TokenizerFile) -> TokenizerFacts:
 
 
 def engine_definition(file: TokenizerFile, special_tokens: str) -> bytes:
-    """The engines believe the ids in the file, which the reference does not, and match every added token."""
+    """Write the tokenizer.json that an engine loads.
+
+    The engines believe the ids in the file, which the reference does not, and match every added token.
+    """
     settings, model = read_parts(file)
     added = [token for token in facts(file).added_tokens if special_tokens == "parse" or not token["special"]]
     return assemble(settings | {"added_tokens": added}, model)

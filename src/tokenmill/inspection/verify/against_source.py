@@ -57,7 +57,10 @@ class _Build:
         return sources.ReadOptions(**given, prefer_chat="chat_template" in self.options)
 
     def chat_template(self) -> str | None:
-        """The manifest has only the name of a template file, which is looked for beside the source."""
+        """Find the build's chat template.
+
+        The manifest has only the name of a template file, which is looked for beside the source.
+        """
         name = self.options.get("chat_template")
         if name is None or name in (*BUILT_IN, *self.tokenizer.chat_templates):
             return name
@@ -107,7 +110,7 @@ def check_against_source(
 def _lost(
     inspected: InspectedDataset, splits: Sequence[OpenedSplit], missing: Sequence[Needle]
 ) -> int | None:
-    """How many documents the build dropped or cut off. None where no accounts tell."""
+    """Return how many documents the build dropped or cut off. None where no accounts tell."""
     manifest = inspected.manifest
     if manifest is None or manifest.command != "build":
         return None
@@ -125,7 +128,7 @@ def _lost(
 
 
 def _spread(items: Sequence[T], count: int) -> list[T]:
-    """Evenly spaced, from the first to the last."""
+    """Pick items evenly, from the first to the last."""
     places = np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(np.int64)
     return [items[at] for at in places]
 
@@ -201,7 +204,7 @@ def _encode(batch: sources.Batch, picked: list[int], places: list[str], build: _
 
 
 def _framed(ids: list[int], manifest: Manifest | None) -> Array:
-    """With its BOS and separator, so that a text which has lost its start or its end is not found."""
+    """Add the BOS and separator, so that a text which has lost its start or its end is not found."""
     if manifest is None:
         return np.array(ids)
     bos, eod = ([] if id is None else [id] for id in (manifest.bos, manifest.eod))

@@ -79,7 +79,7 @@ def _file_fault(folder: str, entry: FileEntry, size: int | None, advance: Advanc
 
 
 def strays(present: Iterable[str], listed: Collection[str]) -> list[str]:
-    """Files that are not listed, and have the folder and suffix of one that is."""
+    """Return files that are not listed, and have the folder and suffix of one that is."""
 
     def kind(name: str) -> tuple[str, str]:
         return posixpath.dirname(name), posixpath.splitext(name)[1]
@@ -89,7 +89,7 @@ def strays(present: Iterable[str], listed: Collection[str]) -> list[str]:
 
 
 def _check_files(inspected: InspectedDataset, verdict: Verdict, progress: BeginStep) -> set[str]:
-    """Returns the splits that have a damaged file."""
+    """Check sizes and checksums, and return the splits that have a damaged file."""
     stored = inspected.stored
     assert stored.manifest is not None
     entries = [entry for entry in stored.manifest.files if entry.split in stored.files]
@@ -147,7 +147,10 @@ def _check_split(
     verdict: Verdict,
     progress: BeginStep,
 ) -> None:
-    """`documents` holds the hashes of the earlier splits. With `keep`, this one's are added."""
+    """Check one split's tokens.
+
+    `documents` holds the hashes of the earlier splits. With `keep`, this one's are added.
+    """
     sizes, tokenizer = inspected.stored.files[name], inspected.tokenizer_info
     try:
         split = inspected.open(name)
@@ -182,12 +185,12 @@ def _described(inspected: InspectedDataset, error: Exception) -> str:
 
 
 def _place(split: str, sizes: Mapping[str, int]) -> str:
-    """The files, if they are no more than those of one shard."""
+    """Return the files, if they are no more than those of one shard."""
     return ", ".join(sizes) if len(sizes) <= 4 else f"The split {split!r}"
 
 
 def _check_indexes(inspected: InspectedDataset, files: SplitFiles, data: Split) -> None:
-    """Each index is checked when it is first read."""
+    """Read every index, which checks it."""
     FORMATS[inspected.stored.format].check_index(files)
     for ends in (data.ends, data.row_ends):
         for _ in () if ends is None else ends.chunks():
@@ -221,7 +224,10 @@ def _shards(sizes: Mapping[str, int]) -> list[dict[str, int]]:
 
 
 def _shard_faults(inspected: InspectedDataset, split: str, dtype: str | None = None) -> Iterator[str]:
-    """Without checksums, only reading each shard by itself tells which ones are at fault."""
+    """Name the faulty shards.
+
+    Without checksums, only reading each shard by itself tells which ones are at fault.
+    """
     stored = inspected.stored
     shards = _shards(stored.files[split])
     if stored.manifest or not FORMATS[stored.format].shards_stand_alone or len(shards) == 1:

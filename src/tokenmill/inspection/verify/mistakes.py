@@ -15,7 +15,7 @@ _DTYPE_PROBE_TOKENS = 1 << 14
 
 
 def likely_separator(split: OpenedSplit, tokenizer: TokenizerInfo | None) -> int | None:
-    """The stated one. Else the id that ends all the first documents, or an end token that occurs early on."""
+    """Return the stated separator; else the id that ends the first documents, or an early end token."""
     data = split.data
     if split.eod is not None or (split.manifest and split.manifest.command == "build"):
         return split.eod

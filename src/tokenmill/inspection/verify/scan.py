@@ -71,7 +71,7 @@ def _count_in(hashes: Array, others: Array) -> int:
 
 
 def scan(data: Split, scan_options: ScanOptions, advance: Advance) -> ScanResult:
-    """`advance` is told of the bytes read."""
+    """Read a whole split once. `advance` is told of the bytes read."""
     found, hasher, last_bos = ScanResult(), _DocumentHasher(scan_options.shortest), np.empty(0, np.int64)
     for start in range(0, len(data.tokens), BLOCK_TOKENS):
         block = read_block(data, start, min(start + BLOCK_TOKENS, len(data.tokens)))

@@ -28,7 +28,7 @@ def _is_at(data: Split, start: int, wanted: Needle) -> bool:
 
 
 def _candidates(tokens: Array, anchors: Array, ids: Array, offset: int) -> Array:
-    """Where `ids` may start: its token at `offset` lies at one of `anchors`, and a few others agree too."""
+    """Find where `ids` may start: its token at `offset` is at one of `anchors`, and a few more agree."""
     starts = anchors - offset
     for at in np.linspace(0, len(ids) - 1, 12).astype(np.int64).tolist():
         inside = np.clip(starts + at, 0, len(tokens) - 1)
@@ -37,7 +37,7 @@ def _candidates(tokens: Array, anchors: Array, ids: Array, offset: int) -> Array
 
 
 def is_cut_by_end(data: Split, wanted: Needle) -> bool:
-    """Whether the split ends with the start of it."""
+    """Tell whether the split ends with the start of it."""
     count = len(data.tokens)
     tail = data.tokens.read(max(count - len(wanted.ids), 0), count)
     starts = np.flatnonzero(tail == wanted.ids[0]).tolist()
@@ -45,7 +45,10 @@ def is_cut_by_end(data: Split, wanted: Needle) -> bool:
 
 
 def not_found(data: Split, wanted: Sequence[Needle], advance: Advance) -> list[Needle]:
-    """Each run is looked for by the one of its tokens that is rarest at the start of the split."""
+    """Return the runs of tokens that the split lacks.
+
+    Each run is looked for by the one of its tokens that is rarest at the start of the split.
+    """
     size = max((int(item.ids.max()) for item in wanted), default=0) + 2
     first = data.tokens.read(0, min(len(data.tokens), BLOCK_TOKENS)).astype(np.int64)
     frequency = np.bincount(np.clip(first, 0, size - 1), minlength=size)

@@ -62,7 +62,7 @@ def arrange(
 
 def _shuffled(data: Split, seed: int, folder: str, spools: Spools) -> Split:
     def at_hand(column: Column) -> Column:
-        """One local file, since it is about to be read at random."""
+        """Copy a column into one local file, since it is about to be read at random."""
         spool = Spool(column.dtype, scratch=scratch_folder(folder))
         for values in column.chunks():
             spool.append(values)

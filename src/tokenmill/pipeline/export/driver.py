@@ -68,7 +68,7 @@ def _file_names(spec: Format, target: OutputSplit, shards: Sequence[Shard]) -> l
 
 
 def likely_files(layout: OutputLayout, splits: Sequence[str]) -> list[str]:
-    """The first files of each split, to notice a clash before hours of work and not after."""
+    """Return the first files of each split, to notice a clash before hours of work and not after."""
     empty = {
         name: ArrangedSplit(join_splits([]), Dropped()) for name in [*splits, *[COMBINED] * layout.combined]
     }

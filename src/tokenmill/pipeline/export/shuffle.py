@@ -63,7 +63,7 @@ def _spill_chunk(shared: Shared[_Plan], unit: tuple[int, int, int]) -> tuple[_Sp
 
 
 def _pieces(view: Rearranged) -> Iterator[tuple[Ints, Ints, Ints]]:
-    """The chunk, start and length of each piece, in the order of the view."""
+    """Yield the chunk, start and length of each piece, in the order of the view."""
     for first in range(0, len(view.ends), CHUNK_DOCUMENTS):
         stop = min(first + CHUNK_DOCUMENTS, len(view.ends))
         starts = view.starts.read(first, stop)
@@ -83,7 +83,7 @@ def _queue_up(chunks: Ints, sizes: Ints, cursors: Ints) -> Ints:
 
 
 def spill(runner: Runner, folder: str, label: str, split: Split, spools: Spools) -> Split:
-    """The same split, read from files in `folder`. Its tokens must be a `Rearranged`."""
+    """Return the same split, read from files in `folder`. Its tokens must be a `Rearranged`."""
     view = split.tokens
     assert isinstance(view, Rearranged)
     counts, sizes = np.zeros((2, len(view.inner) // CHUNK_TOKENS + 1), np.int64)

@@ -145,7 +145,10 @@ def open_sources(
 
 
 def _bos(manifest: Manifest, eod: int | None) -> int | None:
-    """In llmc, a lone BOS that is named as the separator is moved like one, and is a BOS no more."""
+    """Return the BOS id of the result.
+
+    In llmc, a lone BOS that is named as the separator is moved like one, and is a BOS no more.
+    """
     return (
         None
         if FORMATS[manifest.format].separator_first and manifest.eod is None and manifest.bos == eod
@@ -154,7 +157,7 @@ def _bos(manifest: Manifest, eod: int | None) -> int | None:
 
 
 def _ends_otherwise(data: Split, eod: int | None) -> bool:
-    """Whether there are document bounds, and none of the first documents ends in `eod`."""
+    """Tell whether there are document bounds, and none of the first documents ends in `eod`."""
     if data.ends is None:
         return False
     ends = data.ends.read(0, min(len(data.ends), _PROBED_DOCUMENTS))
@@ -162,7 +165,7 @@ def _ends_otherwise(data: Split, eod: int | None) -> bool:
 
 
 def check_sources(sources: SourceDatasets, layout: OutputLayout) -> None:
-    """What the target needs and the files do not say."""
+    """Refuse sources that do not say what the target needs."""
     for split in sources.opened:
         if layout.needs_bounds and split.data.ends is None and sources.eod is None:
             raise UsageError(
@@ -181,7 +184,7 @@ def check_sources(sources: SourceDatasets, layout: OutputLayout) -> None:
 def _stream(
     runner: Runner, folder: str, label: str, split: OpenedSplit, sources: SourceDatasets, notices: Notices
 ) -> tuple[Split, int]:
-    """The split without its rows, with document bounds if they can be had; and its highest id, if scanned."""
+    """Return the split without rows and, if possible, with bounds; and its highest id, if scanned."""
     data, eod, highest = replace(split.data, row_len=None, seq_len=None, row_ends=None), sources.eod, 0
     if eod is not None:
         data = move_separator(data, eod, first=False)

@@ -64,7 +64,10 @@ def _scan_range(shared: Shared[_Scan], edges: tuple[int, int]) -> _Record:
 
 
 def scan(runner: Runner, folder: str, label: str, data: Split, separator: Separator | None) -> ScannedSplit:
-    """With a `separator`, documents end at each, and what follows the last one is a document too."""
+    """Read a foreign split once.
+
+    With a `separator`, documents end at each, and what follows the last one is a document too.
+    """
     total, width = len(data.tokens), data.tokens.dtype.itemsize
     ranges = list(pairwise([*range(0, total, SCAN_TOKENS), total]))
     shared = runner.share(folder, _Scan(folder, label, data.tokens, separator))

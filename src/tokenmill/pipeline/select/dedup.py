@@ -19,7 +19,7 @@ class SeenHashes:
         return scratch_array(2 * slots, np.uint64, self._scratch).reshape(slots, 2)
 
     def _find(self, hashes: Array) -> Ints:
-        """The slot that holds each hash, or else the free one where the search for it ends."""
+        """Return the slot that holds each hash, or else the free one where the search for it ends."""
         slots = (hashes[:, 1] % np.uint64(len(self._table))).astype(np.int64)
         searching = np.arange(len(hashes))
         while searching.size:
@@ -29,14 +29,14 @@ class SeenHashes:
         return slots
 
     def repeats(self, hashes: Array) -> Array:
-        """Which of the hashes are in the set, or come earlier in the array."""
+        """Return which of the hashes are in the set, or come earlier in the array."""
         order = np.lexsort(hashes.T)
         repeated = np.array(self._table[self._find(hashes)].any(axis=1))
         repeated[order[1:]] |= (hashes[order[1:]] == hashes[order[:-1]]).all(axis=1)
         return repeated
 
     def add(self, hashes: Array) -> None:
-        """They must be new and distinct."""
+        """Add hashes, which must be new and distinct."""
         self._count += len(hashes)
         if 2 * self._count > len(self._table):
             old, self._table = self._table, self._new_table(1 << (2 * self._count).bit_length())

@@ -12,7 +12,7 @@ from tokenmill.sources import InputFile
 
 
 def read_rejects(path: str) -> Iterator[tuple[int, int, str]]:
-    """A unit's rejects: source within its task, line, reason."""
+    """Yield a unit's rejects: source within its task, line, reason."""
     yield from map(json.loads, storage.read_bytes(path).splitlines())
 
 

@@ -65,7 +65,7 @@ class Selection:
         return any(split.is_open for split in self._fed_by(input_split))
 
     def remaining_tokens(self, input_split: str) -> int | None:
-        """At least this many more tokens of that input are wanted. None: all of it."""
+        """Return the fewest further tokens of that input that are wanted. None means all of it."""
         remaining = [split.remaining_tokens for split in self._fed_by(input_split) if split.is_open]
         return None if None in remaining else sum(filter(None, remaining))
 
@@ -152,7 +152,7 @@ class Selection:
         return np.asarray(np.arange(len(lines)) < limits)
 
     def why_empty(self) -> dict[str, str]:
-        """For each split that got no document, the option that is to blame."""
+        """Name the option that is to blame for each split that got no document."""
         reasons, any_kept = {}, any(split.counts.documents["kept"] for split in self._splits)
         for name, split in zip(self._names, self._splits, strict=True):
             if not split.is_open and split.remaining_tokens is not None:
@@ -178,7 +178,7 @@ class Selection:
 
 
 def _budget_stop(split: _GrowingSplit, sizes: Array) -> int:
-    """The first line that is past the budget: the first that does not fit, or the one after it is full."""
+    """Find the first line past the budget: the first that does not fit, or the one after it is full."""
     if not split.is_open or split.remaining_tokens is None:
         return len(sizes) * split.is_open
     totals = np.cumsum(sizes)

@@ -96,7 +96,10 @@ def _total_budget(budget: int | dict[str, int] | None, splits: tuple[str, ...]) 
 
 
 def _warn_of_unread_inputs(plan: BuildPlan, selection: Selection, notices: Notices) -> None:
-    """With --shuffle a budget looks like a sample of the whole input, which it is not."""
+    """Warn of inputs that a budget left unread.
+
+    With --shuffle a budget looks like a sample of the whole input, which it is not.
+    """
     for split in plan.inputs.splits if plan.layout.shuffle else ():
         own = [index for index, source in enumerate(plan.inputs.sources) if source.split == split]
         unread = list(itertools.takewhile(lambda index: not selection.by_source[index, 0], reversed(own)))

@@ -116,7 +116,7 @@ def _chat(tokenizer: Tokenizer, options: BuildOptions) -> "ChatOptions":
 
 
 def chat_record(plan: BuildPlan) -> dict[str, Any]:
-    """For the manifest: how the conversations were rendered."""
+    """Say how the conversations were rendered, for the manifest."""
     chat = plan.config.chat or _chat(plan.config.tokenizer, plan.options)
     name = os.path.basename(chat.template_name)
     return {

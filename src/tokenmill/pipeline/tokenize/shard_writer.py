@@ -50,5 +50,5 @@ class ShardWriter:
             self._docs.write(origins)
 
     def temp_shard(self) -> TempShard:
-        """Once the files are published."""
+        """Describe the shard, once its files are complete."""
         return TempShard(self._stem, self._split, self._documents, self._content, self._sink.written)

@@ -47,7 +47,10 @@ def _own_threads() -> int:
 def _tokenize(
     job: TokenizeJob, split: str, unit: sources.Unit, threads: int, stopped: Callable[[], bool]
 ) -> UnitRecord:
-    """Bad lines are listed whatever `--on-error` says, so that finished units hold under either policy."""
+    """Tokenize one unit.
+
+    Bad lines are listed whatever `--on-error` says, so that finished units hold under either policy.
+    """
     config, sink = job.config, Sink(job.folder)
     writers: dict[int, ShardWriter] = {}
     totals, line_count, rejects, fault = UnitCounts(), 0, 0, None
@@ -103,7 +106,7 @@ def _run_unit(
 
 @functools.cache
 def _stream_pool(threads: int, pid: int) -> tuple[futures.Executor, threading.Semaphore]:
-    """Shared by all streams of a process. The semaphore bounds the runs that are held in memory."""
+    """Return the pool that a process's streams share, and a semaphore that bounds the runs in memory."""
     count = threads + (threads > 1)
     return futures.ThreadPoolExecutor(count, "tokenmill-stream"), threading.Semaphore(count + 1)
 
@@ -111,7 +114,7 @@ def _stream_pool(threads: int, pid: int) -> tuple[futures.Executor, threading.Se
 def _stream_records(
     job: TokenizeJob, task: sources.Task, threads: int, stopped: Callable[[], bool]
 ) -> Iterator[UnitRecord]:
-    """This thread decompresses, and others tokenize."""
+    """Tokenize a stream: this thread decompresses, and others encode."""
     pool, free_slots = _stream_pool(threads, os.getpid())
 
     def held_units() -> Iterator[sources.Unit]:
@@ -153,7 +156,7 @@ def run_task(
     stopped: Callable[[], bool],
     emit: Callable[[UnitRecord | Exception], None] | None = None,
 ) -> list[UnitRecord | Exception]:
-    """Each unit's record, in order, through `emit` or else as the result.
+    """Run a task, and give each unit's record in order, through `emit` or else as the result.
 
     A failure is the last of them and is not raised: it counts only if the driver gets that far.
     """

@@ -42,7 +42,7 @@ def arrow_faults(source: InputFile, kind: str) -> Iterator[None]:
 
 
 def _example(kind: pa.DataType) -> Any:
-    """A value of this type, as far as choosing a field goes."""
+    """Return a value of this type, as far as choosing a field goes."""
     if pa.types.is_dictionary(kind):
         return _example(kind.value_type)
     if pa.types.is_struct(kind):
@@ -124,7 +124,7 @@ def read_rows(
 def open_arrow(
     source: InputFile, blocks: Iterator[bytes], layout: FileLayout
 ) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
-    """An Arrow file is an Arrow stream between a mark and an index, so both are read from the front."""
+    """Yield an Arrow file is an Arrow stream between a mark and an index, so both are read from the front."""
     tail = b""
 
     def watched() -> Iterator[bytes]:
@@ -159,7 +159,10 @@ def open_arrow(
 
 
 def _checked(parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Arrow trusts the offsets in a file, and corrupt ones would crash it. Bad UTF-8 is one row's fault."""
+    """Validate record batches.
+
+    Arrow trusts the offsets in a file, and corrupt ones would crash it. Bad UTF-8 is one row's fault.
+    """
     for rows in parts:
         rows.validate()
         for column in rows.columns:

@@ -107,7 +107,7 @@ def _sample(head: str, dialect: Dialect, options: ReadOptions) -> list[Row]:
 
 
 def find_dialect(head: str, is_whole: bool, preferred: str, options: ReadOptions) -> Dialect | None:
-    """The best reading of `head`: one whose header names the text, and that the most rows fit."""
+    """Return the best reading of `head`: one whose header names the text, and that the most rows fit."""
     dialects = [
         Dialect(delimiter, True) for delimiter in dict.fromkeys(preferred + _DELIMITERS + _NO_DELIMITER)
     ]
@@ -133,7 +133,7 @@ def find_dialect(head: str, is_whole: bool, preferred: str, options: ReadOptions
 
 
 def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
-    """The first row that names the text. Only titles, which fill fewer cells, may be above it."""
+    """Return the first row that names the text. Only titles, which fill fewer cells, may be above it."""
     widest = 0
     for index, (_, cells) in enumerate(rows[:_MAX_TITLE_ROWS]):
         if isinstance(cells, str):

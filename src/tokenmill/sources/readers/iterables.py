@@ -17,7 +17,7 @@ from tokenmill.sources.types import BATCH_BYTES, Feed, FileLayout, InputFile
 
 
 def feed_of(items: Iterable[Any]) -> Feed:
-    """A feed of record batches where `items` is Arrow data, else of its items."""
+    """Return a feed of record batches where `items` is Arrow data, else of its items."""
     return Feed(_items(items), holds_bytes=False)
 
 
@@ -45,14 +45,17 @@ def _items(items: Any) -> Iterator[Any]:
 
 
 def _without_nulls(value: Any) -> Any:
-    """Rows that come from a table give each object the keys of the others, as nulls."""
+    """Drop the keys that hold null.
+
+    Rows that come from a table give each object the keys of the others, as nulls.
+    """
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _copy(value: Any, depth: int = 0) -> Any:
-    """In plain containers, and safe from a generator that changes what it has yielded."""
+    """Copy a value into plain containers, safe from a generator that changes what it has yielded."""
     if isinstance(value, str) or depth > MAX_DEPTH:
         return value
     if isinstance(value, Mapping):

@@ -30,7 +30,7 @@ class _Scanner:
         self.depth, self.in_string, self._is_escaped = 0, False, False
 
     def scan(self, block: bytes) -> tuple[Positions, NDArray[np.uint8], Positions]:
-        """The brackets and commas outside strings: where, which, and the depth after each."""
+        """Return the brackets and commas outside strings: where, which, and the depth after each."""
         plain = (b"_" + block[1:] if self._is_escaped else block).replace(b"\\\\", b"__")
         self._is_escaped = plain.endswith(b"\\")
         view = np.frombuffer(plain.replace(b'\\"', b"__"), np.uint8)
@@ -56,7 +56,7 @@ def _is_too_deep(data: bytes) -> bool:
 
 
 def parse(data: bytes, field: Field = ()) -> Any:
-    """One value, as Python writes them: NaN, lone surrogates and integers of any size are allowed.
+    """Parse one value as Python writes them: NaN, lone surrogates and integers of any size are allowed.
 
     With a `field`, only that field need be exact, and it must not be given twice.
     """

@@ -102,7 +102,7 @@ def _read_range(part: FilePart, options: ReadOptions, run_bytes: int) -> Iterato
 
 
 def _next_line(file: storage.PinnedFile, position: int, stop: int) -> int:
-    """Just past the first line feed from `position` on, else `stop`."""
+    """Return the position just past the first line feed from `position` on, else `stop`."""
     step = 1 << 16
     while position < stop:
         data = storage.read_range(file, position, min(step, stop - position))
@@ -113,7 +113,7 @@ def _next_line(file: storage.PinnedFile, position: int, stop: int) -> int:
 
 
 def split(lines: Lines) -> list[bytes]:
-    """The lines that are not blank."""
+    """Return the lines that are not blank."""
     return list(filter(None, map(_stripped, lines.part(0, lines.size).split(b"\n"))))
 
 
@@ -123,7 +123,7 @@ def _stripped(line: bytes) -> bytes:
 
 
 def parse(lines: Lines, options: ReadOptions) -> Iterator[Batch]:
-    """One batch, unless many lines are bad: the build may then stop before the rest are parsed."""
+    """Parse lines into one batch; into several if many are bad, so that the build may stop early."""
     layout, view = lines.layout, np.frombuffer(lines.data, np.uint8, lines.size)
     ends = find_byte(view, LF)
     if view[-1] != LF:
@@ -192,7 +192,7 @@ def _trim(view: NDArray[np.uint8], starts: Positions, ends: Positions) -> None:
 
 
 def _parse_at_once(lines: Lines, starts: Positions, ends: Positions) -> pa.Array | None:
-    """The texts, or None unless every line is one sound record."""
+    """Return the texts, or None unless every line is one sound record."""
     view, field = np.frombuffer(lines.data, np.uint8, lines.size), lines.layout.field
     # In valid JSON "}" is followed by "{" only between records. So each line holds at least one record,
     # and where there are as many records as lines, exactly one.
@@ -241,13 +241,16 @@ def _read_column(buffer: pa.Buffer, field: Field, block_size: int = _ARROW_BLOCK
 
 @functools.cache
 def _arrow_is_strict() -> bool:
-    """Older releases let invalid UTF-8 and any nesting through, and need two more passes over the bytes."""
+    """Tell whether Arrow's JSON parser is strict.
+
+    Older releases let invalid UTF-8 and any nesting through, and need two more passes over the bytes.
+    """
     probes = (b'{"a":"\xff"}', b'{"a":' + b"[" * MAX_DEPTH + b"]" * MAX_DEPTH + b"}")
     return all(_read_column(pa.py_buffer(probe), ("text",)) is None for probe in probes)
 
 
 def _json_format(head: bytes, is_whole: bool, named: str | None) -> str:
-    """Whether the records are one a line ("jsonl"), or in an array or over several lines each ("json")."""
+    """Tell JSON lines ("jsonl") from an array, or records over several lines each ("json")."""
     start, lines = head.lstrip()[:1], json_values.leading_lines(head, is_whole)
     records = sum(1 for value in json_values.sound_values([line for line in lines if line.startswith(b"{")]))
     if start == b"[":

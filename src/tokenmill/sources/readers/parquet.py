@@ -87,7 +87,7 @@ def footer(source: InputFile) -> Footer:
 
 @contextlib.contextmanager
 def spooled(blocks: Iterator[bytes], source: InputFile) -> Iterator[tuple[Any, Footer]]:
-    """Parquet is read from its end, so what cannot seek goes to a temporary file first."""
+    """Copy blocks that cannot seek to a temporary file, since Parquet is read from its end."""
     with tempfile.TemporaryFile() as file, arrow_faults(source, "Parquet"):
         file.writelines(blocks)
         yield file, _library().read_metadata(file)
@@ -200,7 +200,10 @@ def _fetch_ahead(
 
 
 def _coalesce(span: list[RowGroup]) -> list[tuple[int, int]]:
-    """The requests that cover the span. A column too large to hold is left to be read as it is needed."""
+    """Return the requests that cover the span.
+
+    A column too large to hold is left to be read as it is needed.
+    """
     merged: list[tuple[int, int]] = []
     for start, stop in sorted(part for group in span for part in group.ranges):
         if merged and start - merged[-1][1] <= min(_GAP_BYTES, (stop - start) // 4):

@@ -33,7 +33,7 @@ _NORMALIZED_AWAY = str.maketrans("K;`", "\u212a\u037e\u1fef")
 
 
 def plain_probes() -> Iterator[str]:
-    """Texts that suit any tokenizer, with no added token in them."""
+    """Yield texts that suit any tokenizer, with no added token in them."""
     yield ""
     yield from _SENTENCES
     yield " ".join(_SENTENCES)
@@ -90,7 +90,7 @@ def all_probes(file: TokenizerFile) -> list[str]:
 
 @functools.cache
 def _compositions() -> dict[str, str]:
-    """Sequences that normalisation may join, by the character that they make and by their highest one."""
+    """List what normalisation may join, by the character that results and by the highest part."""
     found: dict[str, str] = {}
     for character in map(chr, range(0xC0, 0x20000)):
         if unicodedata.decomposition(character)[:1] not in ("", "<"):
@@ -101,7 +101,7 @@ def _compositions() -> dict[str, str]:
 
 
 def character_probe(c: str) -> str:
-    """A text whose ids show how an engine classes and normalises the character `c`."""
+    """Return a text whose ids show how an engine classes and normalises the character `c`."""
     if unicodedata.category(c) == "Lo":  # most of Unicode: letters with no case, which never reorder
         text = f"{c}'s {c}{c}123"
     else:

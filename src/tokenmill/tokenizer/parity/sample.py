@@ -44,7 +44,7 @@ _children: dict[tuple[int, str, str], _Child] = {}
 
 @contextlib.contextmanager
 def reference_in_child(file: TokenizerFile, special_tokens: str, threads: int) -> Iterator[None]:
-    """Within this block `sample_ids` asks a child, if that is worth it for so many threads."""
+    """Let `sample_ids` ask a child process within this block, if that pays for so many threads."""
     key = (os.getpid(), file.content_hash, special_tokens)
     with contextlib.ExitStack() as stack:
         if 1 < threads <= _MOST_THREADS:

@@ -23,13 +23,16 @@ _PRIVATE_PLANES = 0xF0000
 
 
 def _can_probe(code: int) -> bool:
-    """Whether the character is known well enough to probe. A newer one may compose with any other."""
+    """Tell whether the character is known well enough to probe. A newer one may compose with any other."""
     return code < _PRIVATE_PLANES and unicodedata.category(chr(code)) not in ("Cn", "Cs")
 
 
 class UnicodeMismatches:
     def __init__(self, cache_name: str, differing: Callable[[list[str]], list[int]]) -> None:
-        """`differing` gives the indices of the texts on which the engine and the reference disagree."""
+        """Load what is known of the characters.
+
+        `differing` gives the indices of the texts on which the engine and the reference disagree.
+        """
         self._cache_name, self._differing = cache_name, differing
         self._lock = threading.Lock()
         self._is_learnt = np.zeros(_CODE_POINTS // _BLOCK, bool)
@@ -41,7 +44,7 @@ class UnicodeMismatches:
         return "".join(map(chr, np.flatnonzero(self._is_mismatched[:0x80])))
 
     def find(self, texts: Texts) -> Indices:
-        """The documents that hold a disputed character."""
+        """Return the documents that hold a character on which engine and reference differ."""
         is_found = np.zeros(len(texts), bool)
         for starts in character_starts(texts.data, self.ascii().encode()):
             prefixes = texts.data[starts].astype(np.uint16) << 8 | texts.data.take(starts + 1, mode="clip")
@@ -80,7 +83,7 @@ class UnicodeMismatches:
         self._index()
 
     def _index(self) -> None:
-        """By a character's first two bytes, whether all characters that start so are known to be agreed."""
+        """Index, by a character's first two bytes, whether all characters that start so are known to agree."""
         is_clear = np.zeros(1 << 16, bool)
         short = np.arange(0x80, 0x800)
         is_agreed = self._is_learnt[short // _BLOCK] & ~self._is_mismatched[short]
