@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from tokenmill.errors import UsageError
+from tokenmill.wording import either_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -73,7 +74,7 @@ def parse_seed(keyword: str, value: Any) -> int:
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
     if value not in tuple(choices):
-        raise UsageError(f"{name} takes one of {', '.join(choices)}, not {value!r}.")
+        raise UsageError(f"{name} takes one of {either_of([*map(repr, choices)])}, not {value!r}.")
 
 
 def _by_split(keyword: str, value: str | Mapping[str, Any], example: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ def plural(count: int, noun: str) -> str:
 
 def byte_size(size: int) -> str:
     power = min((len(str(size)) - 1) // 3, 4)
-    return f"{size / 1000**power:.1f} {' kMGT'[power]}B" if power else f"{size} bytes"
+    return f"{size / 1000**power:.1f} {' kMGT'[power]}B" if power else plural(size, "byte")
 
 
 def rule_name(rule: str) -> str:
@@ -25,10 +25,11 @@ def checks_made(facts: Mapping[str, Any]) -> str | None:
     """Say how far the ids were compared with the reference tokenizer's."""
     if "reference" not in facts:
         return None
-    if facts["engine"] == "reference":
+    if facts["engine"] == "reference" or not facts["checked_documents"]:
         return "Ids made by Hugging Face tokenizers itself"
     # A build that meets a difference goes on with the reference, or stops.
-    return f"Ids checked against Hugging Face tokenizers on {plural(facts['checked_documents'], 'document')}: all equal"
+    compared = plural(facts["checked_documents"], "document")
+    return f"Ids checked against Hugging Face tokenizers on {compared}: all equal"
 
 
 def either_of(names: Sequence[str]) -> str:

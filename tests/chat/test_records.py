@@ -70,7 +70,7 @@ def test_sharegpt_tool_turns_are_calls_and_results():
         ({"instruction": "a", "output": "b", "history": ["x"]}, "history"),
         (chat(), "no messages"),
         ({"messages": "hello"}, "not JSON"),
-        (chat("hello"), "message 1 is text"),
+        (chat("hello"), "message 1 is a string"),
         (chat({"content": "x"}), "no role"),
         (chat({"role": ["user"], "content": "x"}), "unknown role"),
         (chat(user("a"), {"role": "narrator", "content": "x"}), "message 2 has the unknown role 'narrator'"),

@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ import pytest
 from support.pipeline import command, documents, gpt2, make_texts, reference_documents, run, write_jsonl
 
 import tokenmill
-from tokenmill.cli import build as making
+from tokenmill import cli
 
 
 def test_the_summary_says_what_was_made_and_its_line_of_python_reads_it(tmp_path):
@@ -25,6 +26,7 @@ def test_the_summary_says_what_was_made_and_its_line_of_python_reads_it(tmp_path
     )
     assert "<|endoftext|> (id 50256)" in done.stdout
     assert "gigatoken" in done.stdout
+    assert re.search(r"Ids checked against Hugging Face tokenizers on \d+ documents: all equal", done.stdout)
     assert "tokens/s" in done.stderr
     assert "\x1b" not in done.stderr
     line = done.stdout[done.stdout.index("import tokenmill") :].strip()
@@ -92,10 +94,27 @@ def test_failures_exit_1_and_wrong_usage_2_without_a_traceback(tmp_path):
 
 @pytest.mark.parametrize("name", ["build", "convert"])
 def test_every_option_is_a_keyword_with_the_same_default(name):
-    options, keywords = (inspect.signature(getattr(home, name)).parameters for home in (making, tokenmill))
+    options, keywords = (inspect.signature(getattr(home, name)).parameters for home in (cli, tokenmill))
     assert options.keys() - {"as_json"} == keywords.keys() - {"context_length", "eod_token"}
     for keyword in options.keys() - {"as_json", "out"}:
         assert options[keyword].default == keywords[keyword].default
+
+
+@pytest.mark.parametrize("name", ["", "build", "convert", "info", "show", "verify", "report", "push"])
+def test_help_shows_no_python_types(name):
+    shown = run(*name.split(), "--help").stdout
+    assert "--help" in shown
+    assert not re.search(r"<(bool|str|int|list)", shown)
+
+
+def test_one_of_a_thing_is_not_plural(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", ["a"])
+    build = ["build", "a.jsonl", "-o", "out", "--tokenizer", gpt2(), "--eod", "none"]
+    for arguments in ([*build, "--dry-run"], build, ["show", "out"], ["verify", "out"]):
+        shown = run(*arguments, cwd=tmp_path).stdout
+        assert re.search(r"\b1 (token|document)\b", shown)
+        assert not re.search(r"\b1 (tokens|documents|files|rows)", shown)
+    assert re.search(r"\b1 token\b", (tmp_path / "out/README.md").read_text())
 
 
 def test_help_and_import_load_nothing_heavy():

@@ -100,7 +100,7 @@ def test_an_overlong_conversation_is_counted_and_long_text_loses_nothing(tmp_pat
     documents = [[2, 3], np.arange(10, 20)]
     chats = write_store(tmp_path / "chats", documents, [[0, 1], [1] * 10])
     options = {"seq_len": 3, "pack": "best-fit"}
-    with pytest.warns(UserWarning, match="1 were dropped and 0 truncated: 10 tokens"):
+    with pytest.warns(UserWarning, match="1 was dropped and 0 truncated: 10 tokens"):
         assert tokenmill.open(chats, **options)[:].tolist() == [[2, 3, 0, 0]]
     with pytest.warns(UserWarning, match="0 were dropped and 1 truncated: 6 tokens"):
         assert tokenmill.open(chats, overlong="truncate", **options)[1].tolist() == [10, 11, 12, 13]

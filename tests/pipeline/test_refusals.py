@@ -53,7 +53,7 @@ def test_bad_options_are_refused_before_anything_is_written(tmp_path, options, m
     ("lines", "options", "message"),
     [
         (["", {"text": None}], {}, "2 empty"),
-        (["a b c"], {"format": "forager", "seq_len": 64}, "4 tokens do not fill one row of 64"),
+        (["a b c"], {"format": "forager", "seq_len": 64}, "4 tokens cannot fill one row of 64"),
         (["a b c"], {"max_tokens": 2}, "--max-tokens"),
     ],
 )

@@ -15,10 +15,11 @@ ENCODE = f"""
 import json, sys
 import pyarrow as pa
 import tokenizers
-from tokenmill.tokenizer import disputes, encoder, load, open_encoder, token_bytes
+from tokenmill.tokenizer import encoder, load, open_encoder, token_bytes
+from tokenmill.tokenizer.parity import unicode
 
 if sys.argv[1] == "warm":
-    disputes.character_probe = encoder.all_probes = None
+    unicode.character_probe = encoder.all_probes = None
     library, tokenizers.Tokenizer = tokenizers.Tokenizer, None
 tokenizer = load("llama2")
 fast = open_encoder(tokenizer, "gigatoken", special_tokens="parse", check="sample", threads=1)

@@ -94,7 +94,7 @@ def test_every_defined_code_point_beside_letters_digits_and_a_mark(tokenizer, co
 
 def test_every_other_code_point_goes_to_the_reference(tokenizer, code_points):
     _, others = code_points
-    found = auto_encoder(tokenizer)._fast.disputes.find(Texts.from_arrow(arrow(others)))
+    found = auto_encoder(tokenizer)._fast.unicode_mismatches.find(Texts.from_arrow(arrow(others)))
     assert len(found) == len(others)
     assert_exact(tokenizer, [f"z{c}q9{c}\u0323 {c}8" for c in others[::200]])
 

@@ -4,25 +4,46 @@ import atexit
 import gc
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from tokenmill._version import __version__
 from tokenmill.cli.build import build, convert
 from tokenmill.cli.inspect import info, push, report, show, verify
 from tokenmill.errors import TokenmillError, UsageError, printable
 
+
+def _hide_types(parameters: list[Any]) -> list[Any]:
+    """Keep Typer from showing Python types, such as <bool> beside --help."""
+    for parameter in parameters:
+        if parameter.name == "help" or parameter.param_type_name == "argument":
+            parameter.display_type_rich = lambda ctx: None
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _hide_types(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _hide_types(super().get_params(ctx))
+
+
 app = typer.Typer(
+    cls=_Group,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for maker in (build, convert):
-    app.command(no_args_is_help=True, rich_help_panel="Make a dataset")(maker)
+    app.command(cls=_Command, no_args_is_help=True, rich_help_panel="Make a dataset")(maker)
 for command in (info, show, verify, report, push):
-    app.command(no_args_is_help=True, rich_help_panel="Inspect and publish it")(command)
+    app.command(cls=_Command, no_args_is_help=True, rich_help_panel="Inspect and publish it")(command)
 
 
 def _print_version(asked: bool) -> None:

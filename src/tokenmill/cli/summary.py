@@ -73,7 +73,7 @@ def print_summary(manifest: Manifest, out: str) -> None:
         _say("Engine", manifest.tokenization["engine"])
         _say("Check", checks_made(manifest.tokenization) or "none")
     if control := sum(split.counts.get("control_tokens", 0) for split in manifest.splits.values()):
-        _say("Control", f"{control:,} control tokens were spelled out in the text, and became their ids")
+        _say("Control", f"the text spelled out {plural(control, 'control token')}, stored by id")
     _say("Read it", _reading_line(manifest, out))
 
 
@@ -97,7 +97,7 @@ def print_dry_run(plan: Mapping[str, Any]) -> None:
     _say("Tokenizer", f"{plan['tokenizer']}, on {plan['engine']}")
     _say("Separator", _separator(plan["eod"], plan["eod_text"]))
     gap = ["…"] * (first["tokens"] > len(first["ids"]))
-    _say("First", f"document has {first['tokens']:,} tokens")
+    _say("First", f"document has {plural(first['tokens'], 'token')}")
     for items in (list(map(repr, first["pieces"])), list(map(str, first["ids"]))):
         _say("", " ".join(items[:-1] + gap + items[-1:]))
     for problem in plan["bad_lines"]:
@@ -108,7 +108,8 @@ def print_dry_run(plan: Mapping[str, Any]) -> None:
     else:
         _say(
             "Estimate",
-            f"{estimate['tokens']:,} tokens in {estimate['documents']:,} documents, from a sample of "
+            f"{plural(estimate['tokens'], 'token')} in {plural(estimate['documents'], 'document')}, "
+            "from a sample of "
             f"{byte_size(plan['sampled_bytes'])}",
         )
         _say(

@@ -11,7 +11,7 @@ from rich.text import Text
 from tokenmill.errors import printable
 from tokenmill.inspection.info import headline_facts
 from tokenmill.inspection.passages import Passage, TokenSpan, token_spans
-from tokenmill.wording import byte_size, counted, table_lines
+from tokenmill.wording import byte_size, counted, plural, table_lines
 
 if TYPE_CHECKING:
     from tokenmill.inspection.vocabulary import Vocabulary
@@ -102,7 +102,7 @@ def print_passages(
             print(_one_line(f"== {passage}"), end="\n\n")
             continue
         padding = f", then {passage.padding:,} of padding" if passage.padding else ""
-        print(_one_line(f"== {passage.title}: {passage.tokens:,} tokens{padding}"))
+        print(_one_line(f"== {passage.title}: {plural(passage.tokens, 'token')}{padding}"))
         for segment in passage.segments:
             if segment.title:
                 print(_one_line(f"-- {segment.title}"))
@@ -113,7 +113,7 @@ def print_passages(
                     print(_MARGIN + "".join(text for text, _, _ in line))
                     print(" " * len(_MARGIN) + _marks(line))
         if passage.omitted:
-            print(f"-- and {passage.omitted:,} more tokens, which a higher --limit shows")
+            print(f"-- and {plural(passage.omitted, 'more token')}, which a higher --limit shows")
         elif passage.segments and passage.segments[-1].title and not passage.segments[-1].is_finished:
             print("-- the document is cut here")
         print()

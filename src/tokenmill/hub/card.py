@@ -80,7 +80,7 @@ def _overview(manifest: Manifest) -> list[str]:
         "Fingerprint": _code(manifest.fingerprint),
     }
     return [
-        f"{tokens:,} tokens{origin}, ready for training a language model with no further tokenizing.",
+        f"{plural(tokens, 'token')}{origin}, ready for training a language model with no further tokenizing.",
         _table(["", ""], [(name, fact) for name, fact in facts.items() if fact]),
     ]
 
@@ -193,7 +193,9 @@ def _provenance(manifest: Manifest) -> list[str]:
         paragraphs.append(
             "A pattern stands for many files there. It must match the listed ones, in their order."
         )
-    return [*paragraphs, _plain(checks)] if (checks := checks_made(manifest.tokenization)) else paragraphs
+    if checks := checks_made(facts := manifest.tokenization):
+        paragraphs.append(_plain(f"{checks}. Engine: {facts['engine']}. Reference: {facts['reference']}."))
+    return paragraphs
 
 
 def _licence(manifest: Manifest) -> list[str]:

@@ -90,8 +90,10 @@ def _split_section(
     data, statistics = split.data, measure(split, vocabulary)
     lengths, figures = statistics.document_lengths, {}
     if len(lengths):
-        figures["median document"] = f"{int(np.median(lengths)):,} tokens"
-        figures["longest seen" if statistics.is_sampled else "longest"] = f"{lengths.max():,} tokens"
+        figures["median document"] = wording.plural(int(np.median(lengths)), "token")
+        figures["longest seen" if statistics.is_sampled else "longest"] = wording.plural(
+            int(lengths.max()), "token"
+        )
     if statistics.text_bytes_per_token:
         figures["bytes a token"] = f"{statistics.text_bytes_per_token:.2f}"
     if statistics.trained_share is not None:

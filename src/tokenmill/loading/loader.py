@@ -182,7 +182,7 @@ def _inputs_of(data: Dataset | Mixture) -> dict[str | None, tuple[Rows, float]]:
 
 def _check_extras(extras: tuple[str, ...], inputs: Mapping[str | None, tuple[Rows, float]]) -> None:
     for extra in extras:
-        check_choice("Each of extras", extra, EXTRAS)
+        check_choice("Each entry of extras", extra, EXTRAS)
         for name, (rows, _) in inputs.items():
             if not rows.knows_bounds:
                 raise UsageError(

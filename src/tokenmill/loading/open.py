@@ -17,6 +17,7 @@ from tokenmill.options import OutputOptions
 from tokenmill.packing.best_fit import best_fit
 from tokenmill.packing.concat import concat
 from tokenmill.values import check_choice, optional_number
+from tokenmill.wording import plural
 
 _CALLER = 4  # the stack level of the user's call, seen from the functions that warn
 
@@ -144,8 +145,9 @@ def _best_fit(opened: OpenedSplit, row_len: int, seq_len: int, overlong: str) ->
     if lost := drops.tokens.total():
         dropped = drops.documents.total() - drops.documents["empty"]
         warnings.warn(
-            f"Of the conversations longer than a row of {row_len:,} tokens, {dropped:,} were dropped and "
-            f"{drops.truncated:,} truncated: {lost:,} tokens in all. Raise seq_len to keep them.",
+            f"Of the conversations longer than a row of {row_len:,} tokens, {dropped:,} "
+            f"{'was' if dropped == 1 else 'were'} dropped and {drops.truncated:,} truncated: "
+            f"{plural(lost, 'token')} in all. Raise seq_len to keep them.",
             stacklevel=_CALLER,
         )
     return data, bool(lost)

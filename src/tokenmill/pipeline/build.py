@@ -75,8 +75,8 @@ def build(
     such as "32B".
 
     Example:
-        manifest = tokenmill.build("corpus/*.jsonl", "data", tokenizer="qwen3", format="forager",
-        seq_len=4096) print(manifest["splits"]["train"]["tokens"])
+        manifest = tokenmill.build("corpus/*.jsonl", "data", tokenizer="qwen3", format="megatron")
+        print(manifest["splits"]["train"]["tokens"])
 
     Args:
         inputs: A file, folder, glob or URL; a list of those; an iterable of strings or records; or a mapping

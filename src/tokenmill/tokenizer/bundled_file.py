@@ -134,7 +134,7 @@ def _sentencepiece(
     first_trained = first_byte + 256
 
     def priority(merge: tuple[str, str]) -> tuple[int, int, int]:
-        """Rank a merge. splintr does not give the scores, but they follow the ids apart from these two cases."""
+        """Rank a merge. splintr gives no scores, but they follow the ids apart from these two cases."""
         left, right = merge
         place = vocab[left + right]
         if place in user_defined:

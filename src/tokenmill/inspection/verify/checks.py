@@ -63,7 +63,9 @@ def _file_fault(folder: str, entry: FileEntry, size: int | None, advance: Advanc
     if size is None:
         return f"{entry.path} is missing."
     if size != entry.size:
-        return f"{entry.path} is damaged: it holds {size:,} bytes, and the manifest says {entry.size:,}."
+        return (
+            f"{entry.path} is damaged: it holds {plural(size, 'byte')}, and the manifest says {entry.size:,}."
+        )
     starts = [0, *accumulate(checksum.bytes for checksum in entry.checksums)]
     if starts[-1] != size:
         return f"{entry.path} cannot be checked: the manifest's checksums cover {starts[-1]:,} of its bytes."
@@ -175,7 +177,7 @@ def _check_split(
         documents[name] = np.unique(np.concatenate(found.documents))
     if not inspected.is_derived(name):
         verdict.warnings += [f"{name}: {mistake}" for mistake in mistakes(split, tokenizer, eod, found)]
-    verdict.notes.append(f"{name}: read {len(split.data.tokens):,} tokens.")
+    verdict.notes.append(f"{name}: read {plural(len(split.data.tokens), 'token')}.")
 
 
 def _described(inspected: InspectedDataset, error: Exception) -> str:

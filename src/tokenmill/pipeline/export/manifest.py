@@ -9,6 +9,7 @@ from tokenmill.pipeline.layout import OutputLayout
 from tokenmill.pipeline.select.filters import DROP_REASONS
 from tokenmill.pipeline.tokenized import TokenizedDataset, TokenizedSplit
 from tokenmill.progress import Notices
+from tokenmill.wording import plural
 
 # Each takes the count, summed over the splits.
 _WARNINGS = {
@@ -84,7 +85,7 @@ def why_empty(
     tails = [item.drops.tokens["remainder"] for item in arranged.values()]
     if any(tails) and layout.geometry:
         return (
-            f"{max(tails):,} tokens do not fill one row of {layout.geometry[0]:,}. "
+            f"{plural(max(tails), 'token')} cannot fill one row of {layout.geometry[0]:,}. "
             "Lower --seq-len, or pass --remainder pad."
         )
     dropped: Counter[str] = Counter()
@@ -132,6 +133,6 @@ def warn_of_drops(
     is_masked = layout.packing(tokenized.has_conversations) == "best-fit" or any(s.has_mask for s in padded)
     if padded and not (spec.trainer_reads_mask and is_masked):
         notices.add(
-            f"These files do not mark their {sum(split.padding for split in padded):,} tokens of padding. "
-            "tokenmill's loader leaves them out of the loss; another reader will train on them."
+            f"These files do not mark their {plural(sum(split.padding for split in padded), 'token')} of "
+            "padding. tokenmill's loader leaves them out of the loss; another reader will train on them."
         )

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
 from tokenmill.sources import InputFile
+from tokenmill.wording import plural
 
 
 def read_rejects(path: str) -> Iterator[tuple[int, int, str]]:
@@ -36,8 +37,8 @@ class RejectList:
         self.count += 1
         if self.count > self.limit:
             raise TokenmillError(
-                f"More than {self.limit:,} lines are bad, the latest being {place} "
-                "Mend the input or raise --max-rejects; finished work is kept."
+                f"More than {plural(self.limit, 'line')} {'is' if self.limit == 1 else 'are'} bad, the "
+                f"latest being {place} Mend the input or raise --max-rejects; finished work is kept."
             )
         self._file.write(json.dumps({"file": source.name, "line": line, "reason": reason}).encode() + b"\n")
 

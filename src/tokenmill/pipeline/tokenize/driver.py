@@ -31,9 +31,9 @@ def tokenize(
     identities = {engine: replace(plan.config, engine=engine).identity for engine in plan.engines}
     for engine in plan.engines:
         config, identity = replace(plan.config, engine=engine), identities[engine]
-        # A resumed build must not go back to an engine that was caught out.
-        verdict = storage.join(work, f"voided.{identity}.json")
-        mismatch = read_record(verdict, str)
+        # A resumed build must not go back to an engine that gave wrong ids.
+        mismatch_file = storage.join(work, f"mismatch.{identity}.json")
+        mismatch = read_record(mismatch_file, str)
         try:
             if not mismatch:
                 # An earlier run may have got as far as a later engine, whose units must stay.
@@ -47,15 +47,15 @@ def tokenize(
             passed_over[engine] = str(error)
             continue
         except tokenizers.EngineMismatch as error:
-            write_record(verdict, mismatch := str(error))
+            write_record(mismatch_file, mismatch := str(error))
             if plan.inputs.feeds:
                 raise TokenmillError(
-                    f"{error} All that {engine} did is void, and a stream cannot be read again. "
+                    f"{error} The work of {engine} was discarded, and a stream cannot be read again. "
                     "Run the same command again: it will use the next engine."
                 ) from None
         del identities[engine]
         passed_over[engine] = mismatch
-        notices.add(f"{mismatch} All that {engine} had done was voided, and the next engine took over.")
+        notices.add(f"{mismatch} The work of {engine} was discarded, and the next engine took over.")
     raise TokenmillError(f"No engine can run {plan.config.tokenizer.name}: {'; '.join(passed_over.values())}")
 
 

@@ -18,6 +18,7 @@ from tokenmill.sources.compression import BlockFile
 from tokenmill.sources.readers.base import FileStart, Reader
 from tokenmill.sources.streams import head_of, utf8_blocks
 from tokenmill.sources.types import SAMPLE_BYTES, Dialect, FileLayout, InputFile
+from tokenmill.wording import plural
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"  # for a single column, whose commas need no quotes
@@ -208,7 +209,7 @@ def _problem(cells: list[str], columns: tuple[str, ...]) -> str | None:
         return "it is a Markdown fence. Remove it."
     if len(cells) != len(columns) and any([*cells[len(columns) :], *columns[len(cells) :]]):
         return (
-            f"the header has {len(columns)} columns, but this row has {len(cells)}. "
+            f"the header has {plural(len(columns), 'column')}, but this row has {len(cells)}. "
             "Put quotes around text that holds the delimiter or a line break."
         )
     for cell in cells:

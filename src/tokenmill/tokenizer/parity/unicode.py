@@ -83,7 +83,7 @@ class UnicodeMismatches:
         self._index()
 
     def _index(self) -> None:
-        """Index, by a character's first two bytes, whether all characters that start so are known to agree."""
+        """Note, by their first two bytes, which runs of characters are all known to agree."""
         is_clear = np.zeros(1 << 16, bool)
         short = np.arange(0x80, 0x800)
         is_agreed = self._is_learnt[short // _BLOCK] & ~self._is_mismatched[short]
