@@ -5,13 +5,16 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint benchmark chromium
+.PHONY: demo test quick lint benchmark chromium
 
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh build/demo
 
 test: lint chromium
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+quick: lint
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .

@@ -28,6 +28,7 @@ from support.chat import (
     user,
 )
 
+pytestmark = pytest.mark.slow
 PLAIN = [
     chat(user("Hi"), assistant("Hello.")),
     chat(system("Be brief."), user("Say yes"), assistant("Say yes"), user("assistant\n"), assistant("yes")),

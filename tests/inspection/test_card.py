@@ -12,6 +12,7 @@ from tokenmill import tokenizer
 from tokenmill.dataset.manifest import InputInfo, read_manifest
 from tokenmill.hub.card import render_card
 
+pytestmark = pytest.mark.slow
 MARKDOWN = MarkdownIt("commonmark").enable("table")
 
 

@@ -11,6 +11,7 @@ from support.inspection import build, make_foreign, manifest_of, overwrite, text
 
 import tokenmill
 
+pytestmark = pytest.mark.slow
 REPO, URL = "me/data", "hf://datasets/me/data"
 # Three files a commit, so that a small dataset takes several.
 COMMAND = "import tokenmill.cli as c, tokenmill.hub.push as p; p.FILES_PER_COMMIT = 3; c.main()"

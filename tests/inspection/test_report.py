@@ -22,6 +22,7 @@ from support.inspection import (
 
 import tokenmill
 
+pytestmark = pytest.mark.slow
 HOSTILE = '</p></style><script>document.title="ran"</script><img src="pixel.png">{{ 7*7 }}&amp;\u202e'
 # The report allows no script, so a page around it does the measuring, in frames of three widths.
 OBSERVER = """<!doctype html><meta charset="utf-8"><body><pre></pre><script>

@@ -12,6 +12,7 @@ from support.loading import EXAMPLES, assert_same_batches, write_forager
 import tokenmill
 from tokenmill import TokenmillError
 
+pytestmark = pytest.mark.slow
 SHARD = "train/shard_00001.tokens"
 
 

@@ -15,7 +15,7 @@ import tokenmill
 from tokenmill import Loader, Mixture, TokenmillError
 from tokenmill.torch import TorchLoader
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes)")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes)")]
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -9,6 +9,7 @@ from support.loading import EXAMPLES, write_store
 
 import tokenmill
 
+pytestmark = pytest.mark.slow
 # torchrun's store listens on every interface whatever --master-addr says. It shares one that is
 # already on its port, so this starts that on a loopback socket first.
 TORCHRUN_ON_LOOPBACK = """

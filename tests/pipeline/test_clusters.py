@@ -17,7 +17,7 @@ from support.pipeline import TINY, command, contents, data_files, gpt2, make_tex
 import tokenmill
 from tokenmill import TokenmillError
 
-pytestmark = pytest.mark.usefixtures("tiny_units")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tiny_units")]
 LAYOUT = {"format": "forager", "seq_len": 32, "shuffle": True, "on_error": "skip"}
 
 

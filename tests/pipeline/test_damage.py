@@ -14,6 +14,7 @@ from tokenmill import TokenmillError
 from tokenmill.formats import row_groups
 from tokenmill.storage.memory_maps import release_maps
 
+pytestmark = pytest.mark.slow
 INDEXES = (".docs", ".idx", ".index", ".metadata", "_ends", "_locations.bin", ".txt", "schema.json")
 
 

@@ -13,6 +13,7 @@ from support.pipeline import contents, documents, gpt2, joined, make_texts, refe
 
 import tokenmill
 
+pytestmark = pytest.mark.slow
 REPO = "me/corpus"
 TEXTS = make_texts(120)
 # One process for all of them, since the client reads its endpoint when it is imported.

@@ -30,7 +30,7 @@ from tokenmill.pipeline.tokenize import encode as encoding
 from tokenmill.pipeline.tokenize import worker as tokenizing
 from tokenmill.tokenizer import EngineMismatch
 
-pytestmark = pytest.mark.usefixtures("tiny_units")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tiny_units")]
 
 
 @contextlib.contextmanager

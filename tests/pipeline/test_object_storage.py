@@ -30,6 +30,7 @@ from tokenmill import TokenmillError, storage
 from tokenmill.formats import FORMATS
 from tokenmill.pipeline.locking import LEASE
 
+pytestmark = pytest.mark.slow
 TEXTS = make_texts(150)
 
 

@@ -12,6 +12,8 @@ from support.pipeline import EXAMPLES, contents, data_files, gpt2, joined, make_
 import tokenmill
 from tokenmill import tokenizer as tokenizers
 
+pytestmark = pytest.mark.slow
+
 
 def reference_encoder(name):
     reference = tokenizers.reference(tokenizers.load(name))

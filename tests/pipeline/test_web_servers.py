@@ -23,7 +23,7 @@ from support.pipeline import (
 import tokenmill
 from tokenmill import TokenmillError
 
-pytestmark = pytest.mark.usefixtures("tiny_units")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tiny_units")]
 TEXTS = make_texts(700)
 KINDS = ["stock", "ranges dated", "ranges", "gzip dated", "unsized", "ranges dated forbids"]
 

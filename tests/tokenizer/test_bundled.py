@@ -15,6 +15,8 @@ from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer import bundled, load, provenance, token_bytes
 from tokenmill.tokenizer.vocabulary import facts
 
+pytestmark = pytest.mark.slow
+
 
 def encode(name, text):
     return auto_encoder(load(name)).encode(arrow([text])).ids.tolist()

@@ -24,6 +24,7 @@ from tokenizers import models, normalizers, pre_tokenizers, trainers
 from tokenmill.tokenizer import find_control, load, open_encoder, reference
 from tokenmill.tokenizer.texts import Texts
 
+pytestmark = pytest.mark.slow
 PIECES = [
     *" \n\r\t\x0b\x0c\x00\x04\x1d\x85\xa0\u2003\u3000▁'’.,-/<>|_=éſİKß中文カー한😀\u200d\ufe0f\ufeff",
     *"\u0301\u0323\u0338\u0897\u1df6\u212a\u1100\u1161\U00011935\U00011930\U00016d67\U0001fae9",

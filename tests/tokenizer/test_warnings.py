@@ -13,6 +13,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 import tokenmill
 from tokenmill.tokenizer import load
 
+pytestmark = pytest.mark.slow
 LETTERS = {letter: id for id, letter in enumerate(["<unk>", "</s>", *"abcé"])}
 TEXTS = ["ab 水 c車", "ab<unk></s>c", "e\u0301", "水"]
 
