@@ -15,7 +15,7 @@ from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.dataset.split import CONVERSATION, ORIGIN
 from tokenmill.options import BuildOptions, Redoes
 from tokenmill.pipeline.executor import library_versions
-from tokenmill.pipeline.select.filters import EMPTY, KEPT, REJECTED, Candidates, apply_filters
+from tokenmill.pipeline.select.filters import EMPTY, KEPT, OUTCOMES, REJECTED, Candidates, apply_filters
 from tokenmill.pipeline.select.ledger import LEDGER
 from tokenmill.sources import Batch, Reject
 from tokenmill.sources.batch import join_texts, offsets_of, text_array
@@ -49,7 +49,7 @@ class EncodeConfig:
         """A hash of all this, under which finished units are kept."""
         options = [self.options.given(Redoes.TOKENIZING), self.keeps_ledger]
         settings = asdict(self) | {"tokenizer": self.tokenizer.content_hash, "options": options}
-        return hash_json([settings, library_versions()])
+        return hash_json([settings, OUTCOMES, library_versions()])
 
     def encoder(self, threads: int, special_tokens: str | None = None) -> Encoder:
         mode = special_tokens or self.options.special_tokens
