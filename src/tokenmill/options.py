@@ -6,7 +6,6 @@ from these fields. The two functions' signatures and docstrings are tested again
 
 import dataclasses
 import os
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -142,6 +141,9 @@ class ReadOptions(Options):
     text_field: str | None = option(None, _INPUT, "FIELD",
         "The field with the text: a.b if nested, a,b if files differ. Default: text.",
         parse=values.parse_text)
+    map: values.FieldMap | None = option(None, _INPUT, "KEY=TEXT",
+        "Make text, prompt, completion, system, messages or tools from fields: prompt='{a} {b}'. Repeatable.",
+        parse=values.parse_map, repeats=True)
     input_format: str | None = option(None, _INPUT, "NAME",
         "{choices}, if it cannot be told.", choices=INPUT_FORMATS)
     encoding: str | None = option(None, _INPUT, "NAME",
@@ -152,14 +154,16 @@ class ReadOptions(Options):
         "A longer document is a bad line.", parse=values.parse_count)
     prefer_chat: bool = False  # a record that has both text and a conversation is a conversation
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.map and self.text_field:
+            raise UsageError("--map and --text-field both say what to read. Give only one of them.")
+
     @property
     def delimiter(self) -> bytes | None:
-        r"""The text delimiter. A shell passes '\n' as two characters, so the usual escapes are read."""
         if self.text_delimiter is None:
             return None
-        escapes = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "0": "\0", "\\": "\\"}
-        text = re.sub(r"\\([nrtf0\\])", lambda match: escapes[match[1]], self.text_delimiter)
-        return text.replace("\r\n", "\n").encode(errors="surrogateescape")
+        return values.unescape(self.text_delimiter).replace("\r\n", "\n").encode(errors="surrogateescape")
 
     @property
     def max_record_bytes(self) -> int:
@@ -182,9 +186,11 @@ class BuildOptions(ReadOptions, _EncodingOptions):
     max_rejects: int = _free_option(10_000, _INPUT, "N",
         "Fail after skipping this many.", parse=values.parse_count_or_zero)
     chat_template: str | None = option(None, _CHAT, "NAME",
-        "A built-in name or a Jinja file. Default: the tokenizer's.", parse=lambda _, path: os.fspath(path))
+        "A built-in name, plain for none, or a Jinja file. Default: the tokenizer's.",
+        parse=lambda _, path: os.fspath(path))
     train_on: str = option("assistant", _CHAT, "TURNS",
-        "Every assistant turn, the last one, or all tokens.", choices=("assistant", "last", "all"))
+        "Every assistant turn, each in the context that it had, the last one, or all tokens.",
+        choices=("assistant", "each", "last", "all"))
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     import numpy as np
 
 Count = int | float | str
+FieldMap = tuple[tuple[str, str], ...]  # each key of --map, with its text
 
+_MAP_KEYS = ("text", "system", "messages", "prompt", "completion", "tools")
 _COUNT = re.compile(r"(\d[\d_]*\.?\d*(?:e\d{1,2})?)\s*([KMBGT]|[KMG]B)?", re.IGNORECASE)
 _POWERS = {"K": 3, "M": 6, "B": 9, "G": 9, "T": 12}
 _SPLIT_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -119,6 +121,11 @@ def as_stored(keyword: str, value: Any) -> Any:
     """Spell a value for the manifest: a mapping as it is typed, which keeps its order, and no folders."""
     if isinstance(value, dict):
         return ",".join(f"{name}={item}" for name, item in value.items())
+    if keyword == "map":
+        escapes = str.maketrans(
+            {"\\": r"\\", "\n": r"\n", "\r": r"\r", "\t": r"\t", "\f": r"\f", "\0": r"\0"}
+        )
+        return [f"{key}={text.translate(escapes)}" for key, text in value]
     if keyword == "chat_template":
         return os.path.basename(value)
     return list(value) if isinstance(value, tuple) else value
@@ -150,3 +157,53 @@ def whole_number(name: str, value: object, least: int | None = None) -> int:
 
 def optional_number(name: str, value: object, least: int) -> int | None:
     return None if value is None else whole_number(name, value, least)
+
+
+def unescape(text: str) -> str:
+    r"""Read the usual escapes, since a shell passes '\n' as two characters."""
+    escapes = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "0": "\0", "\\": "\\"}
+    return re.sub(r"\\([nrtf0\\])", lambda match: escapes[match[1]], text)
+
+
+def split_template(template: str) -> tuple[str, ...]:
+    """Cut a value of --map into text and field names, by turns."""
+    pieces = [""]
+    for match in re.finditer(r"\{\{|\}\}|\{([^{}]+)\}|[{}]|[^{}]+", template):
+        if match[1]:
+            pieces += [match[1], ""]
+        elif match[0] in "{}":
+            raise UsageError(
+                f"--map has a lone brace in {template!r}. Write {{field}}, or double it for a brace."
+            )
+        else:
+            pieces[-1] += match[0][0] if match[0] in ("{{", "}}") else match[0]
+    return tuple(pieces)
+
+
+def parse_map(keyword: str, value: Any) -> FieldMap | None:
+    """Read a mapping, or KEY=TEXT as it is typed."""
+    pairs = list(value.items()) if isinstance(value, Mapping) else []
+    for item in () if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, str) and "=" in item:
+            item = (item.partition("=")[0].strip(), unescape(item.partition("=")[2]))
+        if not (isinstance(item, tuple) and len(item) == 2):
+            raise UsageError(f"--map takes KEY=TEXT, as in --map prompt='{{question}}', not {item!r}.")
+        pairs.append(item)
+    templates = dict(pairs)
+    for key, template in pairs:
+        check_choice("The key of --map", key, _MAP_KEYS)
+        if not isinstance(template, str) or (
+            len(split_template(template)) == 1 and key in ("text", "completion", "messages")
+        ):
+            raise UsageError(
+                f"--map {key}={template!r} names no field. Put one in braces: {key}='{{field}}'."
+            )
+    if len(templates) < len(pairs):
+        raise UsageError("--map gives a key twice. Join the two values into one.")
+    if templates.keys() & {"prompt", "completion"}:
+        templates = {"prompt": "{prompt}", "completion": "{completion}"} | templates
+    if ("text" in templates and len(templates) > 1) or {"messages", "prompt"} <= templates.keys():
+        raise UsageError(
+            "--map makes text alone, or messages, or a prompt and a completion. Choose one of these."
+        )
+    return tuple((key, templates[key]) for key in _MAP_KEYS if key in templates) or None

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+_LISTED_FIELDS = 20
+
 
 def counted(count: int | None) -> str:
     return "unknown" if count is None else f"{count:,}"
@@ -42,3 +44,20 @@ def table_lines(rows: Sequence[Sequence[str]], *, ends_in_text: bool = False) ->
     if ends_in_text:
         widths[-1] = 0
     return ["  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for name, *rest in rows]
+
+
+def fields_read(records: Mapping[str, Sequence[str]] | None) -> dict[str, str]:
+    """Say which shapes of record were recognised, and which fields were read. Empty for text files."""
+    if not records or not records["shapes"]:
+        return {}
+
+    def some(names: Sequence[str]) -> str:
+        return ", ".join(names[:_LISTED_FIELDS]) + f" and {len(names) - _LISTED_FIELDS} more" * (
+            len(names) > _LISTED_FIELDS
+        )
+
+    return {
+        "Shape": "; ".join(records["shapes"]),
+        "Read": some(records["read"]) or "none",
+        "Not read": some(records["unread"]) or "none",
+    }

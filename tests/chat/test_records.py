@@ -79,7 +79,7 @@ def test_sharegpt_tool_turns_are_calls_and_results():
         (chat(user("a"), result([{"type": "image", "url": "cat.png"}])), "'image'"),
         (chat(user("a"), assistant("", tool_calls=[{"function": {}}])), "without a name"),
         (chat(user("a"), assistant("", tool_calls=[call("f", [1])])), "arguments are a list"),
-        (chat(user("a"), assistant("", function_call={"name": "f"})), "tool_calls"),
+        (chat(user("a"), assistant("", function_call={"arguments": "{}"})), "without a name"),
         (chat(user("a") | {"tool_calls": [call("f", {})]}), "Only the assistant"),
         (chat(user("a"), tools=[1]), "not an object"),
         (chat(user("a"), chat_template_kwargs=[1]), "chat_template_kwargs"),

@@ -8,7 +8,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from tokenmill.chat.records import TOOL_ROLES, Conversation, Message, ToolResult
+from tokenmill.chat.messages import TOOL_ROLES, Message, ToolResult
+from tokenmill.chat.records import Conversation
 from tokenmill.chat.sandbox import RefusedError, Template
 from tokenmill.chat.skeleton import ConversationShape, MessageShape, SlotKind, skeleton, slot
 from tokenmill.sources.shapes import BadRecord, parse_json
@@ -38,6 +39,19 @@ def attempt(template: Template, *messages: MessageShape, prompt: bool = False) -
         return ""
 
 
+def fit_template(template: Template) -> Template:
+    """Find what the template needs in order to show a question, an answer and a call at all."""
+    for candidate in (template, template.needing("parts"), template.needing("tools")):
+        text = attempt(candidate, USER, ASSISTANT)
+        if slot(0, SlotKind.CONTENT) in text and slot(1, SlotKind.CONTENT) in text:
+            template = candidate
+            break
+    with_null = template.needing("null")
+    if not learn_capabilities(template).arguments and learn_capabilities(with_null).arguments:
+        return with_null
+    return template
+
+
 def learn_capabilities(template: Template) -> Capabilities:
     def show_call(content: str | None, arguments: type, *rest: MessageShape) -> str:
         text = attempt(template, USER, MessageShape("assistant", content, calls=(arguments,)), *rest)
@@ -54,6 +68,8 @@ def learn_capabilities(template: Template) -> Capabilities:
     needs_content = bool(arguments) and any(
         show_call("", kind, *rest) and not show_call(None, kind, *rest) for rest in ((), (TOOL, ASSISTANT))
     )
+    if not arguments:
+        needs_content = not attempt(template, USER, MessageShape("assistant", None, calls=(dict,)))
     call = MessageShape("assistant", "" if needs_content or not arguments else None, calls=arguments[:1])
     lead_ins = {SYSTEM: (), USER: (), ASSISTANT: (USER,), TOOL: (USER, call)}
 
@@ -71,15 +87,23 @@ def learn_capabilities(template: Template) -> Capabilities:
     )
 
 
-def adapt(conversation: Conversation, capabilities: Capabilities) -> None:
-    """Fit messages to what the template accepts, in place. `parse_record` copied those that can need it."""
-    for number, message in enumerate(conversation.messages, 1):
+def adapt(conversation: Conversation, capabilities: Capabilities) -> Conversation:
+    """Return the conversation in a form that the template takes: itself, if that needs no change."""
+    messages = conversation.messages
+    for at, message in enumerate(conversation.messages):
         content = message.get("content")
-        if type(content) is not str:
-            _adapt_content(message, content, capabilities)
+        if type(content) is str and "tool_calls" not in message:
+            continue
+        messages = list(messages) if messages is conversation.messages else messages
+        message = messages[at] = message.copy()
+        _adapt_content(message, content, capabilities)
         if "tool_calls" in message and capabilities.arguments:
+            message["tool_calls"] = [
+                call | {"function": call["function"].copy()} for call in message["tool_calls"]
+            ]
             for call in message["tool_calls"]:
-                _adapt_arguments(call["function"], capabilities, number)
+                _adapt_arguments(call["function"], capabilities, at + 1)
+    return conversation if messages is conversation.messages else conversation._replace(messages=messages)
 
 
 def _adapt_content(message: Message, content: Any, capabilities: Capabilities) -> None:

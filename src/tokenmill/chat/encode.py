@@ -1,5 +1,6 @@
 """A batch of records to ids and a loss mask."""
 
+import re
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -8,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenmill.chat.injection import any_of
 from tokenmill.chat.offsets import ReferenceIds, has_injection, locate
 from tokenmill.chat.records import parse_record
-from tokenmill.chat.render import Rendered
+from tokenmill.chat.rendered import Rendered, render_plain
 from tokenmill.chat.renderers import ChatOptions, Renderers
 from tokenmill.chat.spans import Int64s, TokenLengths, fill_mask, place_spans
 from tokenmill.sources.batch import join_texts
-from tokenmill.sources.shapes import BadRecord
+from tokenmill.sources.shapes import BadRecord, is_flagged
 from tokenmill.tokenizer import Encoder, Tokenizer, token_bytes
 from tokenmill.tokenizer.cache import per_process
 from tokenmill.tokenizer.texts import replace_rows
@@ -22,17 +24,22 @@ from tokenmill.tokenizer.texts import replace_rows
 
 @dataclass(frozen=True, kw_only=True)
 class EncodedChats:
-    """A document for each record that was not rejected. An empty plain one has no tokens at all."""
+    """A document for each record that was not rejected, or several under `--train-on each`.
+
+    An empty plain one has no tokens at all.
+    """
 
     ids: NDArray[np.uint32]  # with BOS and separators in place
     offsets: Int64s
     mask: NDArray[np.uint8]  # 1 = train
     kept: Int64s  # each document's index in the records
     is_conversation: NDArray[np.bool_]
+    is_further_piece: NDArray[np.bool_]  # of the same record as the document before it
     texts: pa.LargeStringArray  # as rendered
     rejects: list[tuple[int, str]]  # a record's index, and why
-    reasoning_dropped: Int64s  # for each document: messages whose reasoning the template left out
-    messages_dropped: Int64s  # likewise, whose text or tool calls it left out
+    whole_texts: pa.LargeStringArray  # of each document's whole record
+    is_flagged: NDArray[np.bool_]  # its record says not to train on it
+    counts: dict[str, Int64s]  # for each document, those of `Rendered.counts` that any has
     checked: Int64s  # documents that were compared with the reference
     routed: Int64s  # documents that the reference encoded
 
@@ -42,6 +49,7 @@ class _Document:
     record: int
     is_conversation: bool
     rendered: Rendered
+    is_flagged: bool = False
 
 
 def encode_records(
@@ -58,9 +66,8 @@ def encode_records(
 
     `encoder` must parse control tokens. `special_tokens` governs the plain documents among the records.
     """
-    renderers = Renderers(tokenizer, options)
-    control = renderers.default.control
-    documents, rejects = _render_all(records, renderers, special_tokens)
+    control = _control_pattern(tokenizer)
+    documents, rejects = _render_all(records, tokenizer, options, special_tokens)
     rendered = [document.rendered for document in documents]
     texts = join_texts([item.text.encode() for item in rendered])
     encoded = encoder.encode(texts)
@@ -75,19 +82,23 @@ def encode_records(
     doubtful = {index for index in moved.tolist() if documents[index].is_conversation}
     doubtful.update(index for index, item in enumerate(rendered) if has_injection(item, control))
     located: dict[int, ReferenceIds] = {}
-    usable = np.ones(len(documents), bool)
+    usable, record_numbers = np.ones(len(documents), bool), np.array([item.record for item in documents])
     first_spans = np.cumsum(span_counts) - span_counts
     for index in sorted(doubtful):
         try:
             located[index] = locate(rendered[index], tokenizer, control)
         except BadRecord as error:
-            rejects.append((documents[index].record, f"{error}."))
-            usable[index] = False
-            located[index] = ReferenceIds([], [(0, 0)] * span_counts[index])
+            if usable[index]:
+                rejects.append((documents[index].record, f"{error}."))
+            usable[record_numbers == documents[index].record] = False
+            continue
         ranges[first_spans[index] :][: span_counts[index]] = np.reshape(located[index].ranges, (-1, 2))
+    for index in np.flatnonzero(~usable).tolist():  # a refused piece takes the others with it
+        located[index] = ReferenceIds([], [])
+        ranges[first_spans[index] :][: span_counts[index]] = 0
     ids, offsets = encoded.ids, encoded.offsets
     if located:
-        rows = {index: np.array(item.ids, np.uint32) for index, item in located.items()}
+        rows = {index: np.array(item.ids, np.uint32) for index, item in sorted(located.items())}
         ids, offsets = replace_rows(ids, offsets, rows)
 
     whole = np.array([not item.is_conversation or options.train_on == "all" for item in documents], bool)
@@ -100,37 +111,49 @@ def encode_records(
     def renumbered(indices: Any) -> Int64s:
         return np.flatnonzero(np.isin(np.flatnonzero(usable), indices))
 
+    whole_texts = texts
+    if options.train_on == "each":
+        whole_texts = join_texts([(item.whole_text or item.text).encode() for item in rendered])
+    names = {name for item in rendered for name in item.counts}
     return EncodedChats(
         ids=ids,
         offsets=offsets[np.append(usable, True)],
         mask=mask,
         kept=of_usable([item.record for item in documents]),
         is_conversation=of_usable([item.is_conversation for item in documents]).astype(bool),
+        is_further_piece=np.diff(record_numbers[usable], prepend=-1) == 0,
         texts=texts if usable.all() else texts.filter(usable),
         rejects=sorted(rejects),
-        reasoning_dropped=of_usable([item.reasoning_dropped for item in rendered]),
-        messages_dropped=of_usable([item.messages_dropped for item in rendered]),
+        whole_texts=whole_texts if usable.all() else whole_texts.filter(usable),
+        is_flagged=of_usable([item.is_flagged for item in documents]).astype(bool),
+        counts={name: of_usable([item.counts.get(name, 0) for item in rendered]) for name in names},
         checked=renumbered(encoded.checked),
         routed=renumbered([*encoded.routed, *located]),
     )
 
 
 def _render_all(
-    records: list[Any], renderers: Renderers, special_tokens: str
+    records: list[Any], tokenizer: Tokenizer, options: ChatOptions, special_tokens: str
 ) -> tuple[list[_Document], list[tuple[int, str]]]:
-    documents, rejects = [], []
+    documents: list[_Document] = []
+    rejects, renderers = [], None if options.is_plain else Renderers(tokenizer, options)
     for index, record in enumerate(records):
         try:
             parsed = parse_record(record)
             if isinstance(parsed, str):
                 own = parsed if special_tokens == "parse" else ""
-                rendered = Rendered(parsed, own, [(0, len(parsed))], trains_separator=True)
+                pieces = [Rendered(parsed, own, [(0, len(parsed))], trains_separator=True)]
+            elif renderers is None:
+                pieces = [render_plain(parsed, options.train_on, parses_control=special_tokens == "parse")]
             else:
                 variables = record.get("chat_template_kwargs") if isinstance(record, dict) else None
-                rendered = renderers.choose(parsed.tools is not None, variables).render(parsed)
-            if not rendered.text.isascii():
-                rendered.text.encode()
-            documents.append(_Document(index, not isinstance(parsed, str), rendered))
+                pieces = renderers.choose(parsed.tools is not None, variables).render(parsed)
+            for piece in pieces:
+                if not (piece.whole_text or piece.text).isascii():
+                    (piece.text + (piece.whole_text or "")).encode()
+            is_conversation = not isinstance(parsed, str)
+            flagged = is_conversation and isinstance(record, dict) and is_flagged(record)
+            documents += [_Document(index, is_conversation, piece, flagged) for piece in pieces]
         except BadRecord as error:
             rejects.append((index, f"{error}."))
         except RecursionError:
@@ -138,6 +161,11 @@ def _render_all(
         except UnicodeEncodeError:  # only JSON text within a record can still hide one
             rejects.append((index, "it holds half of a surrogate pair. Remove that."))
     return documents, rejects
+
+
+@per_process
+def _control_pattern(tokenizer: Tokenizer) -> re.Pattern[str]:
+    return re.compile(any_of(tokenizer.control))
 
 
 @per_process

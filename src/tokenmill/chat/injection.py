@@ -43,8 +43,8 @@ def user_text(conversation: Conversation) -> str:
             strings.append(content)
         else:
             _collect({**message, "role": None}, strings)
-    if conversation.tools:
-        _collect(conversation.tools, strings)
+    if conversation.tools or conversation.documents:
+        _collect([conversation.tools, conversation.documents], strings)
     return "\0".join(strings)
 
 
@@ -81,5 +81,6 @@ def render_apart(
         return salt.join([*pieces, value[start:]])
 
     messages = [add_salt(message) | {"role": message["role"]} for message in conversation.messages]
-    *salted, last = template.render(Conversation(messages, add_salt(conversation.tools)), size).split(salt)
+    with_salt = Conversation(messages, add_salt(conversation.tools), add_salt(conversation.documents))
+    *salted, last = template.render(with_salt, size).split(salt)
     return "".join(salted) + last, "".join(piece and piece[:-1] + "\0" for piece in salted) + last

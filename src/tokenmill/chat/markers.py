@@ -5,7 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from tokenmill.chat.capabilities import ASSISTANT, SYSTEM, TOOL, USER, Capabilities, attempt
 from tokenmill.chat.sandbox import Template
-from tokenmill.chat.skeleton import Slot, SlotKind, find_slots
+from tokenmill.chat.skeleton import Slot, find_slots
+
+# What looks like a marker. Under another model's tokenizer, a template's markers are no control tokens.
+_TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 
 
 class UnmaskableError(Exception):
@@ -33,7 +36,7 @@ def learn_markers(
 
     `control` matches any control token, and `stops` are those known to end a turn.
     """
-    atom = re.compile(rf"{control.pattern}|<[^<>\s]+>|\[/?[A-Z_]+\]|\w+|.", re.DOTALL)
+    atom = re.compile(rf"{control.pattern}|{_TAG.pattern}|\w+|.", re.DOTALL)
     chat = attempt(template, *(USER, ASSISTANT) * 3)
     opener, prefill = _learn_opener(template, capabilities, chat, atom)
 
@@ -69,6 +72,10 @@ def _learn_opener(
     prompt = _after(prompted, 0) if has_prompt else ""
     lead = _common_start(atom, *leads, *([prompt] if has_prompt else []))
     user_end = _common_start(atom, lead, _after(asked, 0)) if asked else ""
+    if user_end == lead and _after(chat, 5) == lead:
+        # It always ends with the assistant's header, so only the next question shows where a turn ends.
+        shared = atom.findall(_common_start(atom, lead, _after(chat, 1)))
+        user_end = next((lead[: lead.index(word) + len(word)] for word in shared if word.strip()), lead)
     opener = lead.removeprefix(user_end)
     if has_prompt and (not opener.strip() or opener in _after(chat, 1)):
         raise UnmaskableError("its generation prompt is not how it opens the assistant's turns")
@@ -87,7 +94,9 @@ def _add_tool_markers(
 ) -> Markers:
     called = attempt(template, USER, capabilities.call)
     answered = attempt(template, USER, capabilities.call, TOOL, ASSISTANT) or called
-    varying = set(control.findall(answered)) - set(control.findall(chat))
+    varying = {
+        word for kind in (control, _TAG) for word in set(kind.findall(answered)) - set(kind.findall(chat))
+    }
     closers, resumer = set(markers.closers), ""
     for text in filter(None, (called, answered)):
         rest = _after(text, 1)
@@ -95,14 +104,16 @@ def _add_tool_markers(
             continue
         own = _common_start(atom, rest, _after(called or answered, 1))
         if markers.open_ended:
-            closers.add(_first_marker(rest.removeprefix(own), control))
+            handover = rest.removeprefix(own)
+            closers.update((control.findall(handover) or _TAG.findall(handover) or [handover.strip()])[:1])
         else:
-            closers.update(control.findall(own)[-1:])
+            closers.update((control.findall(own) or _TAG.findall(own))[-1:])
     if {2, 3} <= {found.message for found in find_slots(answered)}:
         lead = _before(answered, 3)
         prompted = attempt(template, USER, capabilities.call, TOOL, prompt=True)
         if markers.opener not in lead and prompted:
-            resumer = "".join(control.findall(_common_start(atom, lead, _after(prompted, 2)))[-1:])
+            given = _common_start(atom, lead, _after(prompted, 2))
+            resumer = "".join((control.findall(given) or _TAG.findall(given))[-1:])
     return replace(markers, closers=frozenset(closers - {""}), resumer=resumer, varying=frozenset(varying))
 
 
@@ -134,9 +145,7 @@ def _after(text: str, message: int) -> str:
 
 def _gaps(text: str, message: int) -> tuple[list[str], list[int]]:
     slots = find_slots(text)
-    places = [
-        at for at, found in enumerate(slots) if found.message == message and found.kind != SlotKind.TOOL
-    ]
+    places = [at for at, found in enumerate(slots) if found.message == message and found.is_in_message]
     if not places:
         raise UnmaskableError("it leaves out, rewrites or refuses messages of a plain conversation")
     starts, ends = [0, *(found.end for found in slots)], [*(found.start for found in slots), len(text)]
@@ -150,6 +159,7 @@ class Turn:
     opener: int
     closer: int | None = None  # None: it runs to the end of the text
     messages: set[int] = field(default_factory=set)
+    gap: str | None = None  # where it follows another turn with no opener: the white space between them
 
 
 def find_turns(
@@ -168,20 +178,25 @@ def find_turns(
         if not isinstance(event, Slot):
             word = landmarks[event][0]
             closes = word in markers.closers or (markers.open_ended and word == markers.opener)
-            if closes and current and current.closer is None:
+            if (closes and current and current.closer is None) or (
+                closes and current and current.closer == event - 1 and _ends_call(landmarks, event, markers)
+            ):
                 current.closer = event
             if word in (markers.opener, markers.resumer):
                 opener = event
             elif closes:
                 opener = None
             continue
-        if event.kind == SlotKind.TOOL or event.message not in assistant:
+        if not event.is_in_message or event.message not in assistant:
             if current and current.closer is None:
                 raise UnmaskableError("it puts other text in the assistant's turn, or does not end that turn")
             current = None
         elif current and (event.message in current.messages or (current.closer is None and opener is None)):
             current.closer = None  # a model that writes a message in several blocks writes what is between
             current.messages.add(event.message)
+        elif opener is None and current and (gap := _blank_before(event, current, landmarks)) is not None:
+            current = Turn(current.closer or 0, messages={event.message}, gap=gap)
+            turns.append(current)
         elif opener is None or (current and current.closer is None):
             raise UnmaskableError(f"it does not mark where message {event.message + 1} begins")
         else:
@@ -190,4 +205,21 @@ def find_turns(
         opener = None
     if current and current.closer is None and not markers.open_ended:
         raise UnmaskableError("it does not end the assistant's last turn as it ends the others")
+    if current and current.closer is not None and landmarks[current.closer][0] == markers.opener:
+        raise UnmaskableError("it ends the assistant's last turn by opening another")
     return turns
+
+
+def _ends_call(landmarks: list[re.Match[str]], at: int, markers: Markers) -> bool:
+    """Tell whether the usual stop token follows right after a closer that only calls have."""
+    before, word = landmarks[at - 1], landmarks[at]
+    is_usual = word[0] not in markers.varying and not markers.open_ended
+    return is_usual and before[0] in markers.varying and before.end() == word.start()
+
+
+def _blank_before(data: Slot, turn: Turn, landmarks: list[re.Match[str]]) -> str | None:
+    """Return what lies between a closed turn and `data`, if that is only white space."""
+    if turn.closer is None:
+        return None
+    gap = landmarks[turn.closer].string[landmarks[turn.closer].end() : data.start]
+    return None if gap.strip() else gap

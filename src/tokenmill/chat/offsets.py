@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import tokenizers
 
-from tokenmill.chat.render import Rendered
+from tokenmill.chat.rendered import Rendered
 from tokenmill.sources.shapes import BadRecord
 from tokenmill.tokenizer import Tokenizer, reference
 from tokenmill.tokenizer.cache import per_process

@@ -6,33 +6,48 @@ supply. They must be just those of the rendered skeleton, where it is known whic
 """
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from tokenmill.chat.capabilities import ASSISTANT, USER, adapt, learn_capabilities
+from tokenmill.chat.capabilities import ASSISTANT, USER, adapt, fit_template, learn_capabilities
 from tokenmill.chat.injection import any_of, render_apart, user_text
-from tokenmill.chat.markers import UnmaskableError, find_turns, learn_markers
+from tokenmill.chat.markers import Turn, UnmaskableError, find_turns, learn_markers
 from tokenmill.chat.records import Conversation
+from tokenmill.chat.rendered import Rendered, Span
 from tokenmill.chat.sandbox import RefusedError, Template
 from tokenmill.chat.skeleton import ConversationShape, MessageShape, SlotKind, find_slots, shape_of, skeleton
+from tokenmill.chat.untrained import find_untrained, without
 from tokenmill.sources.shapes import BadRecord
 
-
-class Rendered(NamedTuple):
-    text: str
-    own: str  # as long as `text`, but the control tokens in it are only those that the template wrote
-    spans: list[tuple[int, int]]  # in characters
-    trains_separator: bool
-    reasoning_dropped: int = 0
-    messages_dropped: int = 0
+_LOSSES = {
+    SlotKind.REASONING: "reasoning_dropped",
+    SlotKind.TOOL: "tools_dropped",
+    SlotKind.DOCUMENT: "documents_dropped",
+}
+_MESSAGE_LOSSES = ("reasoning_dropped", "messages_dropped")
+# Markers that only a template should write, and that are no control tokens under every tokenizer.
+_FORMATTING = re.compile(
+    r"<(?:tool_call>|tool_response>|tools>|\|im_start\|>|start_of_turn>|\|start_header_id\|>)"
+)
 
 
 class _Plan(NamedTuple):
     landmarks: list[str]
-    turns: list[tuple[int, int | None]]  # those to train: the opener's and the closer's place in `landmarks`
-    reasoning_dropped: int
-    messages_dropped: int
+    turns: list[Turn]  # those that may be trained
+    last_answer: int  # the number of the assistant's last message
+    losses: frozenset[tuple[str, int]]  # what the template leaves out: the count's name, and whose it is
+    counts: dict[str, int]
+
+
+class _Rendering(NamedTuple):
+    conversation: Conversation
+    text: str
+    own: str
+    plan: _Plan
+    spans: list[Span]  # one for each of the plan's turns
 
 
 class Renderer:
@@ -41,6 +56,7 @@ class Renderer:
     def __init__(
         self, template: Template, control: frozenset[str], stops: frozenset[str], train_on: str
     ) -> None:
+        template = fit_template(template)
         self._template, self._train_on = template, train_on
         self._plan = lru_cache(maxsize=4096)(self._make_plan)
         plain = ConversationShape((USER, ASSISTANT), 1 if template.needs_tools else None)
@@ -57,22 +73,93 @@ class Renderer:
         self._injections, self._landmarks = re.compile(injections), re.compile(f"({any_of(landmarks)})")
         self._plan(ConversationShape(plain.messages * 3, plain.tools))
 
-    def render(self, conversation: Conversation) -> Rendered:
-        adapt(conversation, self._capabilities)
-        text, own = self._render(conversation)
+    def render(self, conversation: Conversation) -> list[Rendered]:
+        """Return the conversation's document or, under `--train-on each`, its pieces."""
+        data = user_text(conversation)
         try:
-            plan = self._plan(shape_of(conversation))
-            spans = self._find_spans(own, plan)
+            whole = self._lay_out(conversation, data)
+            counts = whole.plan.counts
+            if "<" in data or "[" in data:
+                counts = counts | self._count_markers(conversation, data)
+            if self._train_on == "each":
+                return self._pieces(whole, counts)
+            return [self._finish(whole, self._chosen(whole.plan, self._train_on), counts)]
         except UnmaskableError as error:
+            if not self._capabilities.arguments and any(
+                "tool_calls" in item for item in conversation.messages
+            ):
+                raise BadRecord(
+                    "this chat template cannot render tool calls. Choose another --chat-template"
+                ) from None
             raise BadRecord(
                 f"the assistant's part of it cannot be found for certain with this chat template: {error}. "
                 "Change the record, choose another --chat-template, or use --train-on all"
             ) from None
-        ends_open = self._markers is None or (bool(plan.turns) and plan.turns[-1][1] is None)
-        return Rendered(text, own, spans, ends_open, plan.reasoning_dropped, plan.messages_dropped)
 
-    def _render(self, conversation: Conversation) -> tuple[str, str]:
-        data = user_text(conversation)
+    def _count_markers(self, conversation: Conversation, data: str) -> dict[str, int]:
+        counts = {}
+        if self.control.search(data):
+            texts = (user_text(Conversation([message], None)) for message in conversation.messages)
+            counts["control_tokens_as_text"] = max(1, sum(bool(self.control.search(text)) for text in texts))
+        elif _FORMATTING.search(data) or "[/INST]" in data:
+            counts["already_formatted"] = 1
+        return counts
+
+    def _lay_out(self, conversation: Conversation, data: str | None = None) -> _Rendering:
+        adapted = adapt(conversation, self._capabilities)
+        text, own = self._render(adapted, data if adapted is conversation else None)
+        plan = self._plan(shape_of(adapted))
+        return _Rendering(conversation, text, own, plan, self._find_spans(own, plan))
+
+    def _chosen(self, plan: _Plan, train_on: str) -> Sequence[int]:
+        if train_on == "last":
+            return [at for at, turn in enumerate(plan.turns) if plan.last_answer in turn.messages]
+        return range(len(plan.turns))
+
+    def _finish(self, rendering: _Rendering, chosen: Sequence[int], counts: dict[str, int]) -> Rendered:
+        conversation, text, own, plan, spans = rendering
+        if self._markers is None:
+            return Rendered(text, own, spans, True, counts)
+        spans = spans if len(chosen) == len(spans) else [spans[at] for at in chosen]
+        if conversation.untrained_parts:
+            holes = find_untrained(
+                conversation, text, lambda marked: self._render(adapt(marked, self._capabilities))[0]
+            )
+            spans = without(spans, holes)
+        ends_open = bool(spans) and plan.turns[chosen[-1]].closer is None and spans[-1][1] == len(text)
+        return Rendered(text, own, spans, ends_open, counts)
+
+    def _pieces(self, whole: _Rendering, counts: dict[str, int]) -> list[Rendered]:
+        """Train each turn in the longest rendering that begins as the one in which that turn is last."""
+        conversation = whole.conversation
+        pieces: list[tuple[_Rendering, list[int]]] = [(whole, [])]
+        losses, done = set(whole.plan.losses), set[int]()
+        for number, message in reversed(list(enumerate(conversation.messages))):
+            if message["role"] != "assistant" or number in done:
+                continue
+            start = conversation._replace(messages=conversation.messages[: number + 1])
+            own = whole if number + 1 == len(conversation.messages) else self._lay_out(start)
+            chosen = self._chosen(own.plan, "last")
+            covered = {number}.union(*(own.plan.turns[at].messages for at in chosen))
+            done |= covered
+            of_messages = {loss for loss in losses if loss[1] in covered and loss[0] in _MESSAGE_LOSSES}
+            losses -= of_messages - own.plan.losses
+            for rendering, trained in reversed(pieces) if chosen else ():
+                if same := _same_turns(own, chosen, rendering):
+                    trained += same
+                    break
+            else:
+                pieces.append((own, list(chosen)))
+        counts = {name: count for name, count in counts.items() if name not in whole.plan.counts}
+        counts |= Counter(name for name, _ in losses)
+        filled = [piece for piece in reversed(pieces) if piece[1]] or pieces[:1]
+        return [
+            self._finish(rendering, sorted(trained), {} if at else counts)._replace(whole_text=whole.text)
+            for at, (rendering, trained) in enumerate(filled)
+        ]
+
+    def _render(self, conversation: Conversation, data: str | None = None) -> tuple[str, str]:
+        data = user_text(conversation) if data is None else data
         if not self._injections.search(data):
             text = self._template.render(conversation, len(data))
             return text, text
@@ -92,11 +179,12 @@ class Renderer:
             raise UnmaskableError("the turns that it writes depend on what the messages say")
         ends = list(accumulate(map(len, pieces)))[1::2]
         prefill, spans = self._markers.prefill, []
-        for opener, closer in plan.turns:
-            start = ends[opener]
-            if prefill and text.startswith(prefill, start):
-                start += len(prefill)
-            spans.append((start, len(text) if closer is None else ends[closer]))
+        for turn in plan.turns:
+            start = ends[turn.opener]
+            given = prefill if turn.gap is None else turn.gap
+            if given and text.startswith(given, start):
+                start += len(given)
+            spans.append((start, len(text) if turn.closer is None else ends[turn.closer]))
         return spans
 
     def _make_plan(self, shape: ConversationShape) -> _Plan:
@@ -104,22 +192,26 @@ class Renderer:
         assistant = {index for index, message in enumerate(messages) if message.role == "assistant"}
         filled = [self._with_slot(message) for message in messages]
         try:
-            _, text = self._render(skeleton(ConversationShape(tuple(filled), shape.tools)))
+            _, text = self._render(skeleton(shape._replace(messages=tuple(filled))))
         except RefusedError:
             raise UnmaskableError("it refuses other conversations of the same shape") from None
         slots = find_slots(text)
         landmarks = list(self._landmarks.finditer(text))
         turns = find_turns(landmarks, slots, assistant, self._markers) if self._markers else []
         wanted = {index for index in assistant if messages[index].wanted}
-        if self._train_on == "last":
-            wanted &= {max(assistant, default=0)}
-        given = {found[:2] for found in find_slots(repr(skeleton(shape).messages))}
-        dropped = given - {found[:2] for found in slots}
+        if any(turn.messages & wanted and turn.messages - wanted for turn in turns):
+            raise UnmaskableError("it puts an untrained message in one turn with a trained one")
+        given = {found[:3] for found in find_slots(repr(skeleton(shape)))}
+        losses = frozenset(
+            (_LOSSES.get(kind, "messages_dropped"), message if kind < SlotKind.TOOL else item)
+            for message, kind, item in given - {found[:3] for found in slots}
+        )
         return _Plan(
             [match[0] for match in landmarks],
-            [(turn.opener, turn.closer) for turn in turns if turn.messages & wanted],
-            sum(kind == SlotKind.REASONING for _, kind in dropped),
-            len({message for message, kind in dropped if kind != SlotKind.REASONING}),
+            [turn for turn in turns if turn.messages & wanted],
+            max(assistant, default=0),
+            losses,
+            dict(Counter(name for name, _ in losses)),
         )
 
     def _with_slot(self, message: MessageShape) -> MessageShape:
@@ -133,3 +225,16 @@ class Renderer:
             is_blank = not "".join(message.content).strip()
             return message._replace(content=("text", *message.content[1:])) if is_blank else message
         return message if (message.content or "").strip() else message._replace(content="text")
+
+
+def _same_turns(own: _Rendering, chosen: Sequence[int], longer: _Rendering) -> list[int]:
+    """Find the chosen turns in a longer rendering, if all is the same there up to their end."""
+    if not longer.text.startswith(own.text[: own.spans[chosen[-1]][1]]):
+        return []
+    starts = {start: at for at, (start, _) in enumerate(longer.spans)}
+    found = [starts.get(own.spans[at][0], -1) for at in chosen]
+    are_same = all(
+        at >= 0 and longer.plan.turns[at].messages == own.plan.turns[mine].messages
+        for at, mine in zip(found, chosen, strict=True)
+    )
+    return found if are_same else []

@@ -12,13 +12,14 @@ from jinja2 import TemplateError
 from tokenmill import storage
 from tokenmill.chat.markers import UnmaskableError
 from tokenmill.chat.render import Renderer
+from tokenmill.chat.rendered import PLAIN
 from tokenmill.chat.sandbox import RefusedError, Template
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.options import check_option
 from tokenmill.sources.shapes import BadRecord
 from tokenmill.tokenizer import Tokenizer
 
-BUILT_IN = ("chatml", "gemma3", "gemma4", "nano", "qwen3")
+BUILT_IN = ("chatml", "gemma3", "gemma4", "nano", PLAIN, "qwen3")
 _BUNDLED_DEFAULTS = {"cl100k_base": "nano", "gemma4": "gemma4", "qwen3": "qwen3"}
 _CHOICES = f"a built-in one ({', '.join(BUILT_IN)}) or a Jinja file"
 
@@ -31,6 +32,10 @@ class ChatOptions:
     date: str = "2025-01-01"  # what a template is told that today is, so that builds agree
     tool_template: str | None = None  # for records with tools, where the tokenizer has one apart
 
+    @property
+    def is_plain(self) -> bool:
+        return (self.template_name, self.template) == (PLAIN, "")
+
 
 def resolve_chat(tokenizer: Tokenizer, chat_template: str | None, train_on: str) -> ChatOptions:
     """Find the template, and try it: one that cannot give a right mask stops the build before it starts."""
@@ -38,7 +43,8 @@ def resolve_chat(tokenizer: Tokenizer, chat_template: str | None, train_on: str)
     name, source = _find_template(tokenizer, chat_template)
     for_tools = tokenizer.chat_templates.get("tool_use") if name == "default" and not chat_template else None
     options = ChatOptions(template=source, template_name=name, train_on=train_on, tool_template=for_tools)
-    Renderers(tokenizer, options)
+    if not options.is_plain:
+        Renderers(tokenizer, options)
     return options
 
 
@@ -51,6 +57,8 @@ def _find_template(tokenizer: Tokenizer, choice: str | None) -> tuple[str, str]:
             f"The input holds conversations, and the tokenizer {tokenizer.name} has no default chat "
             f"template. Give --chat-template: {choices}."
         )
+    if name == PLAIN:
+        return name, ""
     if name in stock:
         return name, stock[name]
     if name in BUILT_IN:

@@ -1,5 +1,6 @@
 """A chat template in Jinja's sandbox, with the settings, filters and globals that transformers gives it."""
 
+import copy
 import json
 from datetime import datetime
 from functools import lru_cache
@@ -172,6 +173,8 @@ class Template:
         self, source: str, variables: dict[str, Any], date: str, *, needs_tools: bool = False
     ) -> None:
         self.needs_tools = needs_tools  # it is only ever used for conversations that have them
+        self.needs_parts = False  # it shows content only as a list of parts
+        self.needs_null = False  # it shows calls only beside a content of null
         self._compiled = _compile(source)
         today = datetime.fromisoformat(date)
         self._variables = {
@@ -182,13 +185,31 @@ class Template:
             "strftime_now": lambda format: today.strftime(format),
         }
 
+    def needing(self, need: str) -> "Template":
+        """Return a copy for which one of the `needs_` flags is set."""
+        other = copy.copy(self)
+        setattr(other, f"needs_{need}", True)
+        return other
+
+    def _as_needed(self, message: dict[str, Any]) -> dict[str, Any]:
+        content = message.get("content")
+        if self.needs_null and "tool_calls" in message and not content:
+            return message | {"content": None}
+        if self.needs_parts and not isinstance(content, list | dict):
+            return message | {"content": [{"type": "text", "text": content or ""}]}
+        return message
+
     def render(self, conversation: Conversation, size: int = 0, *, prompt: bool = False) -> str:
         """Render a conversation.
 
         `size` is the length of the conversation's text; `prompt` asks for the generation prompt.
         """
         variables = self._variables.copy()
-        variables["messages"], variables["tools"] = conversation
+        variables["messages"], variables["tools"] = conversation.messages, conversation.tools
+        if self.needs_parts or self.needs_null:
+            variables["messages"] = [self._as_needed(message) for message in conversation.messages]
+        if conversation.documents:
+            variables["documents"] = conversation.documents
         variables["add_generation_prompt"] = prompt
         variables[METER] = Meter(len(conversation.messages), size)
         try:

@@ -8,10 +8,11 @@ import re
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from tokenmill.chat.records import TOOL_ROLES, Conversation, Message
+from tokenmill.chat.messages import TOOL_ROLES, Message
+from tokenmill.chat.records import Conversation
 
 # Digits, for the same reason as the salt in injection.py.
-_SLOT = re.compile(r"7391(\d{7})(\d)1937")
+_SLOT = re.compile(r"7391(\d{7})([0-4])(\d{4})1937")
 
 
 class SlotKind(IntEnum):
@@ -19,13 +20,19 @@ class SlotKind(IntEnum):
     REASONING = 1
     CALL = 2
     TOOL = 3  # a tool's schema, which belongs to no message
+    DOCUMENT = 4  # nor does this
 
 
 class Slot(NamedTuple):
     message: int
     kind: SlotKind
+    item: int  # which part, call, tool or document
     start: int
     end: int
+
+    @property
+    def is_in_message(self) -> bool:
+        return self.kind < SlotKind.TOOL
 
 
 class MessageShape(NamedTuple):
@@ -39,6 +46,7 @@ class MessageShape(NamedTuple):
 class ConversationShape(NamedTuple):
     messages: tuple[tuple[Any, ...], ...]  # the leading fields of MessageShape: bare tuples are quicker
     tools: int | None = None
+    documents: int = 0
 
 
 def shape_of(conversation: Conversation) -> ConversationShape:
@@ -55,7 +63,11 @@ def shape_of(conversation: Conversation) -> ConversationShape:
         calls = tuple(type(call["function"]["arguments"]) for call in message.get("tool_calls", ()))
         reasoning = _form(message["reasoning_content"]) if "reasoning_content" in message else None
         shapes.append((message["role"], content, reasoning, calls, message.get("weight") != 0))
-    return ConversationShape(tuple(shapes), None if conversation.tools is None else len(conversation.tools))
+    return ConversationShape(
+        tuple(shapes),
+        None if conversation.tools is None else len(conversation.tools),
+        len(conversation.documents or ()),
+    )
 
 
 def _is_text_part(part: Any) -> bool:
@@ -71,12 +83,15 @@ def _form(text: str) -> str:
     return "text"
 
 
-def slot(message: int, kind: SlotKind) -> str:
-    return f"7391{message:07}{kind:d}1937"
+def slot(message: int, kind: SlotKind, item: int = 0) -> str:
+    return f"7391{message:07}{kind:d}{item % 10_000:04}1937"
 
 
 def find_slots(text: str) -> list[Slot]:
-    return [Slot(int(match[1]), SlotKind(int(match[2]) % 4), *match.span()) for match in _SLOT.finditer(text)]
+    return [
+        Slot(int(match[1]), SlotKind(int(match[2])), int(match[3]), *match.span())
+        for match in _SLOT.finditer(text)
+    ]
 
 
 def skeleton(shape: ConversationShape) -> Conversation:
@@ -86,7 +101,9 @@ def skeleton(shape: ConversationShape) -> Conversation:
         role, content, reasoning, calls, _ = MessageShape(*fields)
         message: Message = {"role": role}
         if isinstance(content, tuple):
-            message["content"] = [{"type": "text", "text": _fill(form, index, role)} for form in content]
+            message["content"] = [
+                {"type": "text", "text": _fill(form, index, role, item)} for item, form in enumerate(content)
+            ]
         elif content is not None:
             message["content"] = _fill(content, index, role)
         if reasoning is not None:
@@ -94,15 +111,21 @@ def skeleton(shape: ConversationShape) -> Conversation:
             message["thinking"] = message["reasoning_content"] = thought
         if calls:
             unanswered = [f"c{index % 10_000:04}{number:04}" for number in range(len(calls))]
-            message["tool_calls"] = [_call(*call, index) for call in zip(unanswered, calls, strict=True)]
+            message["tool_calls"] = [
+                _call(unanswered[item], kind, index, item) for item, kind in enumerate(calls)
+            ]
         if role in TOOL_ROLES:
             message |= {"name": "probe", "tool_call_id": unanswered.pop(0) if unanswered else "c" * 9}
         messages.append(message)
-    return Conversation(messages, None if shape.tools is None else [_tool()] * shape.tools)
+    tools = None if shape.tools is None else [_tool(item) for item in range(shape.tools)]
+    documents = [
+        {"title": "Probe", "text": slot(0, SlotKind.DOCUMENT, item)} for item in range(shape.documents)
+    ]
+    return Conversation(messages, tools, documents or None)
 
 
-def _fill(form: str, index: int, role: str) -> Any:
-    content = slot(index, SlotKind.CONTENT)
+def _fill(form: str, index: int, role: str, item: int = 0) -> Any:
+    content = slot(index, SlotKind.CONTENT, item)
     if form == "object":
         return {"key": content}
     if form == "think" and role == "assistant":
@@ -110,15 +133,15 @@ def _fill(form: str, index: int, role: str) -> Any:
     return content if form.strip() else form
 
 
-def _call(identifier: str, arguments_type: type, index: int) -> dict[str, Any]:
+def _call(identifier: str, arguments_type: type, index: int, item: int) -> dict[str, Any]:
     # The name is no slot: some templates repeat it in the tool's turn.
-    arguments = {"key": slot(index, SlotKind.CALL)}
+    arguments = {"key": slot(index, SlotKind.CALL, item)}
     function = {"name": "probe", "arguments": json.dumps(arguments) if arguments_type is str else arguments}
     return {"id": identifier, "type": "function", "function": function}
 
 
-def _tool() -> dict[str, Any]:
+def _tool(item: int) -> dict[str, Any]:
     properties = {"key": {"type": "string", "description": "Any text."}}
     parameters = {"type": "object", "properties": properties, "required": ["key"]}
-    function = {"name": "probe", "description": slot(0, SlotKind.TOOL), "parameters": parameters}
+    function = {"name": "probe", "description": slot(0, SlotKind.TOOL, item), "parameters": parameters}
     return {"type": "function", "function": function}

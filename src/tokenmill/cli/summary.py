@@ -1,5 +1,6 @@
 """What `build` and `convert` print when they are done."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ from tokenmill import storage
 from tokenmill.cli.progress import duration
 from tokenmill.dataset.manifest import Manifest, SplitInfo
 from tokenmill.errors import printable
-from tokenmill.wording import byte_size, checks_made, counted, plural, rule_name, table_lines
+from tokenmill.wording import byte_size, checks_made, counted, fields_read, plural, rule_name, table_lines
 
 _USUAL_SEQ_LEN = 1024
 _LISTED_FILES = 20
@@ -15,6 +16,11 @@ _LISTED_FILES = 20
 
 def _say(label: str, text: str) -> None:
     print(printable(f"{label:<11}{text}"))
+
+
+def _say_fields(records: Mapping[str, Sequence[str]] | None) -> None:
+    for label, text in fields_read(records).items():
+        _say(label, text.replace("\n", "\\n"))
 
 
 def _separator(eod: int | None, text: str | None) -> str:
@@ -67,12 +73,18 @@ def print_summary(manifest: Manifest, out: str) -> None:
     print()
     _print_table([["split", "documents", "tokens", "rows", "dropped"], *table])
     print()
+    if manifest.command == "build":
+        _say_fields(manifest.tokenization.get("records"))
+    totals = sum((Counter(split.counts) for split in manifest.splits.values()), Counter[str]())
+    if totals["further_pieces"]:
+        documents = totals["conversations"] + totals["further_pieces"]
+        _say("Pieces", f"{plural(totals['conversations'], 'conversation')} became {documents:,} documents")
     _say("Tokenizer", manifest.tokenizer.name if manifest.tokenizer else "unknown")
     _say("Separator", _separator(manifest.eod, manifest.eod_text))
     if manifest.command == "build":
         _say("Engine", manifest.tokenization["engine"])
         _say("Check", checks_made(manifest.tokenization) or "none")
-    if control := sum(split.counts.get("control_tokens", 0) for split in manifest.splits.values()):
+    if control := totals["control_tokens"]:
         _say("Control", f"the text spelled out {plural(control, 'control token')}, stored by id")
     _say("Read it", _reading_line(manifest, out))
 
@@ -94,6 +106,7 @@ def print_dry_run(plan: Mapping[str, Any]) -> None:
     )
     if len(files) > _LISTED_FILES:
         print(f"  and {len(files) - _LISTED_FILES:,} more, which --json lists")
+    _say_fields(plan["records"])
     _say("Tokenizer", f"{plan['tokenizer']}, on {plan['engine']}")
     _say("Separator", _separator(plan["eod"], plan["eod_text"]))
     gap = ["…"] * (first["tokens"] > len(first["ids"]))

@@ -11,7 +11,7 @@ from tokenmill.formats import FORMATS
 from tokenmill.hub import card_code
 from tokenmill.hub.card_command import is_abbreviated, rebuild_command
 from tokenmill.hub.card_metadata import front_matter, source_datasets
-from tokenmill.wording import byte_size, checks_made, counted, plural, rule_name
+from tokenmill.wording import byte_size, checks_made, counted, fields_read, plural, rule_name
 
 # `push` puts the repository's name in its place.
 REPOSITORY = "YOUR_NAME/YOUR_DATASET"
@@ -192,6 +192,11 @@ def _provenance(manifest: Manifest) -> list[str]:
     if is_abbreviated(manifest):
         paragraphs.append(
             "A pattern stands for many files there. It must match the listed ones, in their order."
+        )
+    if fields := fields_read(manifest.tokenization.get("records")):
+        paragraphs.append(
+            "The source's records:\n\n"
+            + "\n".join(f"- {label}: {_code(text)}" for label, text in fields.items())
         )
     if checks := checks_made(facts := manifest.tokenization):
         paragraphs.append(_plain(f"{checks}. Engine: {facts['engine']}. Reference: {facts['reference']}."))

@@ -32,6 +32,7 @@ def build(
     engine: str = "auto",
     check: str = "sample",
     text_field: str | None = None,
+    map: Mapping[str, str] | Sequence[str] | None = None,
     input_format: str | None = None,
     encoding: str | None = None,
     text_delimiter: str | None = None,
@@ -90,6 +91,9 @@ def build(
         engine: `auto` takes the fastest that agrees with the reference. `reference` takes that itself.
         check: Compare a `sample` of the documents with the reference, or the `full` input.
         text_field: The field with the text: `a.b` if nested, `a,b` if files differ.
+        map: Make `text`, `prompt`, `completion`, `system`, `messages` or `tools` from a record's fields, as
+            in
+            `{"prompt": "{context} {question}", "completion": "{answer}"}`.
         input_format: The format of the files, where their names and content do not tell.
         encoding: The encoding of text that is not UTF-8.
         text_delimiter: What separates documents in a text file. By default a file is one.
@@ -102,8 +106,8 @@ def build(
         split_seed: The seed of `split_ratios`.
         max_tokens: Stop at this many tokens in the first split, or give a count for each split.
         dedup: Keep only the first of identical documents.
-        chat_template: A built-in name or a Jinja file. By default, the tokenizer's.
-        train_on: Every `assistant` turn, the `last` one, or `all` tokens.
+        chat_template: A built-in name, `plain` for none, or a Jinja file. By default, the tokenizer's.
+        train_on: Every `assistant` turn, `each` in the context that it had, the `last` one, or `all` tokens.
         format: `native`, tokenmill's own, or a trainer's. docs/formats.md lists them.
         seq_len: The trainer's sequence length, for a format with rows.
         context_length: Another name for `seq_len`.

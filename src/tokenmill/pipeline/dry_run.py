@@ -36,6 +36,7 @@ class _Sample:
     seconds: list[float] = field(default_factory=list)  # for each stored byte, unit by unit
     first_document: list[int] = field(default_factory=list)
     rejects: list[str] = field(default_factory=list)
+    survey: sources.FieldSurvey = field(default_factory=sources.FieldSurvey)
 
 
 def _usable(plan: BuildPlan, threads: int) -> EncodeConfig:
@@ -55,6 +56,7 @@ def _sample(plan: BuildPlan, config: EncodeConfig, threads: int) -> _Sample:
             for batch in sources.read(unit, config.options):
                 encoded = encode_batch(batch, task.split, config, threads)
                 kept = encoded.kept
+                sample.survey += batch.survey
                 sample.first_document = (
                     sample.first_document or kept.tokens[: kept.lengths[:1].sum()].tolist()
                 )
@@ -121,8 +123,11 @@ def estimate_build(plan: BuildPlan, threads: int) -> dict[str, Any]:
     sample, tokenizer = _sample(plan, config, threads), config.tokenizer
     pieces, shown = tokenizers.token_bytes(tokenizer), sample.first_document
     shown = shown if len(shown) <= _SHOWN_TOKENS else shown[: _SHOWN_TOKENS - 1] + shown[-1:]
+    for _, warning in sample.survey.warnings:
+        log.warning("%s", warning)
     return {
         "files": files,
+        "records": sample.survey.summary(),
         "tokenizer": tokenizer.name,
         "engine": config.engine,
         "eod": config.eod,

@@ -9,5 +9,5 @@ from tokenmill.sources.batch import Batch, Reject
 from tokenmill.sources.detect import FileDescription, describe
 from tokenmill.sources.discover import find_inputs
 from tokenmill.sources.tasks import Task, cut, default_unit_bytes
-from tokenmill.sources.types import InputFile, Inputs
+from tokenmill.sources.types import FieldSurvey, InputFile, Inputs
 from tokenmill.sources.units import Unit, read, units

@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import TokenmillError
 from tokenmill.options import ReadOptions
-from tokenmill.sources.fields import Field, conversation, decode, text_of
+from tokenmill.sources.fields import conversation, decode, text_of
+from tokenmill.sources.keys import Field
+from tokenmill.sources.mapping import apply_map
 from tokenmill.sources.shapes import BadRecord
-from tokenmill.sources.types import BATCH_BYTES, FileLayout
+from tokenmill.sources.survey import Surveyor
+from tokenmill.sources.types import BATCH_BYTES, FieldSurvey, FileLayout
 
 Positions = NDArray[np.int64]
 
@@ -45,6 +48,7 @@ class Batch:
     size: int = 0  # about the bytes that it holds
     # Of a huge record, or of many. Such a batch is passed on at once: what follows it may take long.
     is_refusal: bool = False
+    survey: FieldSurvey = FieldSurvey()
 
     def __len__(self) -> int:
         return len(self.line)
@@ -62,6 +66,7 @@ class Collector:
 
     def __init__(self, layout: FileLayout, options: ReadOptions) -> None:
         self._layout, self._options = layout, options
+        self.surveyor = Surveyor(layout, options)
         self._start()
 
     def _start(self) -> None:
@@ -79,6 +84,10 @@ class Collector:
         """
         self._has_repaired, before = False, self.size
         try:
+            self.surveyor.add(record)
+            if self._layout.mapped is not None:
+                assert self._options.map is not None
+                record, field, sound_size = apply_map(record, self._options.map), ("text",), None
             if self._layout.is_chat and sound_size and sound_size <= self._options.max_document_bytes:
                 document, self.size = conversation(record), self.size + sound_size
             elif self._layout.is_chat:
@@ -141,6 +150,7 @@ class Collector:
             repaired=np.array(self._repaired, np.int64),
             rejects=tuple(self._rejects),
             size=self.size,
+            survey=self.surveyor.survey,
         )
         self._start()
         return batch
@@ -256,4 +266,5 @@ def _join(parts: list[tuple[int, Batch]]) -> Batch:
         ),
         line_count=sum(batch.line_count for batch in batches),
         size=sum(batch.size for batch in batches),
+        survey=sum(dict.fromkeys(batch.survey for batch in batches), FieldSurvey()),
     )

@@ -28,6 +28,7 @@ _UNUSABLE = (
     (rb"PK\x03\x04", "a zip archive or an Office file. Unpack it, or save it as CSV"),
     (rb"(?s).{257}ustar(\0|  \0)", "a tar archive. Unpack it"),
     (rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18", "a 7z, RAR or LZ4 archive. Unpack it"),
+    (rb"WARC/\d\.\d+\r?\n", "a WARC or WET file, with headers between its pages. Extract their text first"),
     (rb"%PDF-\d", "a PDF file. Extract its text"),
     (rb"version https://git-lfs\S+\r?\noid ", "a Git LFS pointer, not the data. Run `git lfs pull`"),
 )
@@ -51,7 +52,7 @@ def describe(inputs: Inputs, index: int, options: ReadOptions) -> FileDescriptio
 
 def expected_field(inputs: Inputs, options: ReadOptions) -> str | None:
     """Return the field that the first records use, which all must use unless the user has chosen."""
-    if options.text_field or len(inputs.sources) == 1:
+    if options.text_field or options.map or len(inputs.sources) == 1:
         return None
     candidates = (
         (index, source)

@@ -38,6 +38,7 @@ class _Found:
 
     exclude: Sequence[str]
     is_command_line: bool
+    as_text: bool  # every file is a document, scripts too
     entries: dict[object, _Entry] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     repeats: list[str] = field(default_factory=list)
@@ -84,6 +85,7 @@ def find_inputs(
     found = _Found(
         [folders.real_path(storage.resolve(path)) for path in exclude],
         isinstance(inputs, arguments.CommandLine),
+        options.input_format == "text",
     )
     try:
         if splits_dir is not None:
@@ -108,8 +110,11 @@ def find_inputs(
     if found.repeats:
         found.notices.append(f"Given more than once, and read once: {some(found.repeats)}")
     entries = [entry for entry in entries if not splits or entry.split in splits]
+    files = tuple(_sources(entries))
+    if notice := folders.held_out_notice([file.name for file in files if file.split == "train"]):
+        found.notices.append(notice)
     return Inputs(
-        sources=tuple(_sources(entries)),
+        sources=files,
         splits=tuple(split for split in present if not splits or split in splits),
         notices=tuple(found.notices),
         feeds={
@@ -240,7 +245,7 @@ def _read_block(file: Any) -> bytes:
 
 def _list_data(found: _Found, folder: str, listing: Listing) -> Listing:
     notices: list[str] = []
-    files = folders.data_files(folder, listing, found.exclude, notices)
+    files = folders.data_files(folder, listing, found.exclude, notices, as_text=found.as_text)
     if not files:
         raise TokenmillError(" ".join([f"{redact(folder)} holds no data files.", *notices]))
     found.notices += notices
@@ -254,11 +259,6 @@ def _add_folder(found: _Found, split: str | None, folder: str) -> None:
         for name, part in folders.by_split(files, folders.saved_splits(files)).items():
             found.add_all(name, folder, part)
         return
-    if split is None and len(named := folders.by_split(files, None)) > 1:
-        found.notices.append(
-            f"All of {redact(folder)} goes into train. "
-            f"To keep {', '.join(named)} apart, pass it as --splits-dir."
-        )
     found.add_all(split or "train", folder, files)
 
 

@@ -2,24 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from tokenmill.options import ReadOptions
-from tokenmill.sources.shapes import CHAT_KEYS, BadRecord, has_chat_keys, kind_of
+from tokenmill.sources.content import LABEL_NAME, why_not_the_text, with_samples
+from tokenmill.sources.keys import Field, fold, key_like, leaves, listed
+from tokenmill.sources.mapping import look_up, makes_text, mapped_fields
+from tokenmill.sources.shapes import (
+    CHAT_KEYS,
+    BadRecord,
+    has_chat_keys,
+    is_message,
+    kind_of,
+    preference_advice,
+)
 from tokenmill.sources.types import FileLayout, InputFile
-
-Field = tuple[str, ...]
 
 SAMPLE_RECORDS = 200
 
 _TEXT_NAME = re.compile(
     "((raw|full)_)?(text|contents?)|body|document|doc|article|story|markdown|code|sentence|paragraph|passage"
-)
-_LABEL_NAME = re.compile(
-    "(.*_)?(id|uu?id|ur[il]|link|source|date|time|timestamp|created|added|lang|language|label|category"
-    "|path|file|filename|name|author|license|split|hash|type)"
 )
 
 
@@ -37,23 +41,6 @@ def not_utf8(byte: int) -> str:
     )
 
 
-def fold(key: Any) -> str:
-    return str(key).strip().casefold()
-
-
-def _key_like(record: dict[Any, Any], name: str) -> Any:
-    """Return the record's own spelling of `name`, or None."""
-    if name in record:
-        return name
-    folded = fold(name)
-    return next((key for key in record if fold(key) == folded), None)
-
-
-def listed(names: Sequence[Any]) -> str:
-    shown = ", ".join(repr(str(name)[:60]) for name in names[:20]) or "none"
-    return shown + (f" and {len(names) - 20} more" if len(names) > 20 else "")
-
-
 def text_of(record: Any, field: Field) -> str:
     value = record
     for depth, name in enumerate(field):
@@ -62,7 +49,7 @@ def text_of(record: Any, field: Field) -> str:
         if not isinstance(value, dict):
             subject = repr(".".join(field[:depth])) if depth else "it"
             raise BadRecord(f"{subject} is {kind_of(value)}, not an object with {name!r}. Mend or remove it.")
-        key = _key_like(value, name)
+        key = key_like(value, name)
         if key is None:
             raise BadRecord(
                 f"the field {'.'.join(field)!r} is missing (it has {listed(list(value))}). "
@@ -94,49 +81,30 @@ def _is_chat(record: dict[Any, Any], options: ReadOptions) -> bool:
     return ("text" not in keys or options.prefer_chat) and has_chat_keys(keys)
 
 
-def _locate(record: Any, name: str) -> Field | None:
-    """Return the keys that `a.b` stands for. A key may itself hold a dot."""
-    if not isinstance(record, dict):
-        return None
-    if (key := _key_like(record, name)) is not None:
-        return (str(key),)
-    for dot in (index for index, character in enumerate(name) if character == "."):
-        key = _key_like(record, name[:dot])
-        if key is not None and (rest := _locate(record[key], name[dot + 1 :])):
-            return (str(key), *rest)
-    return None
-
-
-def _leaves(record: dict[Any, Any], above: Field = ()) -> Iterator[tuple[Field, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict) and value and len(above) < 3:
-            yield from _leaves(value, (*above, str(key)))
-        else:
-            yield (*above, str(key)), value
-
-
 def _named(records: list[dict[Any, Any]], names: str) -> Field | None:
     """Return the commonest spelling of the first of `a,b` that the records have."""
     for name in dict.fromkeys([names, *names.split(",")]):
-        if found := Counter(filter(None, (_locate(record, name) for record in records))):
+        if found := Counter(hit[0] for record in records if (hit := look_up(record, name))):
             return found.most_common(1)[0][0]
     return None
 
 
 def _obvious(records: list[dict[Any, Any]]) -> Field | None:
     counts = Counter(
-        field for record in records for field, value in _leaves(record) if isinstance(value, str | bytes)
+        field for record in records for field, value in leaves(record) if isinstance(value, str | bytes)
     )
     # What only a stray record has is no candidate.
     common = [field for field, count in counts.items() if count * 4 > max(counts.values())]
     known = [field for field in common if _TEXT_NAME.fullmatch(fold(field[-1]))]
-    unlabelled = [field for field in common if not _LABEL_NAME.fullmatch(fold(field[-1]))]
+    unlabelled = [field for field in common if not LABEL_NAME.fullmatch(fold(field[-1]))]
     candidates = [field for field in known if len(field) == 1] or known or unlabelled
     return candidates[0] if len(candidates) == 1 else None
 
 
 def is_named(record: dict[Any, Any], options: ReadOptions) -> bool:
     """Tell whether the record's keys alone say what to read."""
+    if options.map and not set(dict(options.map)) <= {"system", "tools"}:
+        return any(look_up(record, name) for name in mapped_fields(options.map))
     if options.text_field:
         return _named([record], options.text_field) is not None
     return _is_chat(record, options) or any(_TEXT_NAME.fullmatch(fold(key)) for key in record)
@@ -144,12 +112,16 @@ def is_named(record: dict[Any, Any], options: ReadOptions) -> bool:
 
 def has_label(names: Sequence[str]) -> bool:
     """Tell whether one of these is a usual name for a column, such as `id`."""
-    return any(_LABEL_NAME.fullmatch(fold(name)) for name in names)
+    return any(LABEL_NAME.fullmatch(fold(name)) for name in names)
 
 
 def choose(sample: list[Any], layout: FileLayout, source: InputFile, options: ReadOptions) -> FileLayout:
     """Complete `layout` from the first records. Most of them decide, so a bad one does no harm."""
     records = [record for record in sample if isinstance(record, dict)]
+    if options.map:
+        return replace(layout, is_chat=not makes_text(options.map), mapped=tuple(mapped_fields(options.map)))
+    if sum(isinstance(item, list) and any(map(is_message, item[:1])) for item in sample) > len(records):
+        return replace(layout, is_chat=True)
     texts = sum(isinstance(record, str | bytes) for record in sample)
     if texts > len(records) and not options.text_field:
         return layout
@@ -158,18 +130,34 @@ def choose(sample: list[Any], layout: FileLayout, source: InputFile, options: Re
     if options.text_field:
         field = _named(records, options.text_field)
     else:
+        advice = [
+            text
+            for record in records
+            if "text" not in record and (text := preference_advice(conversation(record)))
+        ]
+        if 2 * len(advice) > len(records):
+            raise source.fault(f"{advice[0]}.")
         others = [record for record in records if not _is_chat(record, options)]
         # Conversations may have plain `text` records among them.
         if len(others) < len(records) and 2 * sum(
-            _key_like(record, "text") is None for record in others
+            key_like(record, "text") is None for record in others
         ) <= len(records):
             return replace(layout, is_chat=True)
-        field = _named(records, "text") or _obvious(records)
+        field = _named(records, "text")
+        if not field and (field := _obvious(records)) and (problem := why_not_the_text(records, field)):
+            raise source.fault(f"{problem}. {_choices(records)}")
     if field:
         return replace(layout, field=field)
-    names = list(dict.fromkeys(".".join(field) for record in records for field, _ in _leaves(record)))
     problem = f"has no field {options.text_field!r}" if options.text_field else "has no obvious text field"
-    raise source.fault(f"it {problem}. Its fields are {listed(names)}. Choose one with --text-field.")
+    raise source.fault(f"it {problem}. {_choices(records)}")
+
+
+def _choices(records: list[dict[Any, Any]]) -> str:
+    names = list(dict.fromkeys(".".join(field) for record in records for field, _ in leaves(record)))
+    return (
+        f"Its fields are {listed(names)}. Choose one with --text-field, or combine them with --map."
+        f"{with_samples(records)}"
+    )
 
 
 def check_agreement(layout: FileLayout, expected: str | None, source: InputFile) -> None:

@@ -17,19 +17,22 @@ from tokenmill.storage import FileInfo
 Listing = dict[str, FileInfo]  # by name within a folder
 
 _USUAL_SPLITS = ("train", "val", "valid", "validation", "dev", "eval", "test")
+_LONG_SPLITS = {"training": "train", "testing": "test", "evaluation": "eval"}
 
 
 def some(items: Sequence[str]) -> str:
     return ", ".join(items[:3]) + (f" and {len(items) - 3:,} more" if len(items) > 3 else "")
 
 
-def data_files(folder: str, listing: Listing, exclude: Sequence[str], notices: list[str]) -> Listing:
+def data_files(
+    folder: str, listing: Listing, exclude: Sequence[str], notices: list[str], *, as_text: bool
+) -> Listing:
     """Return the listing without what is plainly not data, of which a notice tells."""
     listing = without_excluded(folder, listing, exclude, notices)
     marks = (f"/{MANIFEST}", f"/{INCOMPLETE}")
     built = tuple(posixpath.dirname(name) + "/" for name in listing if name.endswith(marks))
     saved = _saved_datasets(folder, listing)
-    among_records = any(
+    among_records = not as_text and any(
         file_names.holds_records(name) and not file_names.why_not_data(name, among_records=True)
         for name in listing
     )
@@ -48,7 +51,7 @@ def data_files(folder: str, listing: Listing, exclude: Sequence[str], notices: l
         else:
             kept[name] = info
     notices += (
-        f"Passed over in {storage.redact(folder)} ({reason}): {some(found)}"
+        f"Passed over in {storage.redact(folder)} ({reason}): {some(found)}{_way_to_read(reason, found)}"
         for reason, found in passed.items()
     )
     if twins := [
@@ -58,12 +61,27 @@ def data_files(folder: str, listing: Listing, exclude: Sequence[str], notices: l
     return kept
 
 
+def _way_to_read(reason: str, names: list[str]) -> str:
+    if reason == "tokenmill's own output":
+        return ""
+    if reason == "archives and other binary files":
+        return ". To read one, unpack it or extract its text."
+    is_code = reason == "not data" and any(
+        not file_names.why_not_data(name, among_records=False) for name in names
+    )
+    return (
+        ". To read scripts as documents, pass --input-format text."
+        if is_code
+        else ". To read one, name it as an input."
+    )
+
+
 def real_path(path: str) -> str:
     return path if storage.is_remote(path) else os.path.realpath(path)
 
 
 def without_excluded(folder: str, listing: Listing, exclude: Sequence[str], notices: list[str]) -> Listing:
-    """Return what a build writes is no input. `exclude` holds the real paths of those files and folders."""
+    """Leave out what a build writes. `exclude` holds the real paths of those files and folders."""
     base = real_path(folder).rstrip("/") + "/"
     inside = {path.removeprefix(base) for path in exclude if path.startswith(base)}
     if not inside:
@@ -116,7 +134,39 @@ def by_split(listing: Listing, wanted: Sequence[str] | None) -> dict[str, Listin
     for name, info in listing.items():
         if match := pattern.match(name):
             splits[match[1] if match[1] in splits else spelling[match[1].lower()]][name] = info
+    # A split that has no such file takes those with its word anywhere in their name, as in c4-validation.0.
+    taken, lacking = (
+        {name for files in splits.values() for name in files},
+        {s for s in splits if not splits[s]},
+    )
+    for name, info in listing.items():
+        if name not in taken and (word := split_word(name)) and spelling.get(word) in lacking:
+            splits[spelling[word]][name] = info
     return {split: files for split, files in splits.items() if files}
+
+
+def split_word(name: str) -> str | None:
+    """Return the usual split that a path names: the one in its last part that names any."""
+    for part in reversed(name.lower().split("/")):
+        words = {_LONG_SPLITS.get(word, word) for word in re.split(r"[-._ =\d]", part)}.intersection(
+            _USUAL_SPLITS
+        )
+        if words:
+            return words.pop() if len(words) == 1 else None
+    return None
+
+
+def held_out_notice(names: Sequence[str]) -> str | None:
+    """Warn if files that are named as held out join others in train."""
+    data = {name: split_word(name) for name in names if file_names.format_of(name)}
+    held_out = {name: word for name, word in data.items() if word not in (None, "train")}
+    if not held_out or len(set(data.values())) == 1:
+        return None
+    words = ", ".join(dict.fromkeys(filter(None, held_out.values())))
+    return (
+        f"These go into train, though their names say {words}: {some(list(held_out))}. "
+        "To keep them apart, pass their folder as --splits-dir, or name their split, as in test=FILE."
+    )
 
 
 def saved_splits(listing: Listing) -> list[str]:

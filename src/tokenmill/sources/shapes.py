@@ -1,6 +1,7 @@
 """The shapes of record that hold a conversation. A new one is a function and a line in `SHAPES`."""
 
 import functools
+import itertools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,8 +19,12 @@ class RecordShape:
     keys: tuple[str, ...]  # a record has this shape if it has them all, in lower case
     turns: Callable[[Record], list[Any]]  # its messages, each with a role and content. Raises `BadRecord`
     optional_keys: tuple[str, ...] = ()  # a table's other columns are not read
-    # What the keys must hold for a file to count as conversations: a count of messages is none.
+    # What the first key must hold for a file to count as conversations: a count of messages is none.
     value_types: tuple[type, ...] = (object,)
+
+    @property
+    def name(self) -> str:
+        return " and ".join(self.keys)
 
 
 def kind_of(value: Any) -> str:
@@ -33,7 +38,12 @@ def parse_json(value: Any, what: str) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return json.loads(value)
+        value = json.loads(value)
+        return (
+            parse_json(value, what)
+            if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"')
+            else value
+        )
     except ValueError as error:
         raise BadRecord(f"{what} is text but not JSON ({error}). Correct it") from None
 
@@ -55,65 +65,139 @@ def _turn_list(key: str, record: Record) -> list[Any]:
     return as_list(record[key], key)
 
 
-def _exchanges(*pairs: Any) -> list[Any]:
-    return [
-        {"role": role, "content": content}
-        for pair in pairs
-        for role, content in zip(("user", "assistant"), pair, strict=True)
-    ]
+def _said(role: str, value: Any, what: str) -> list[Any]:
+    """Return one side of an exchange as messages. It may be text, a message or a list of them."""
+    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        return value if all(map(is_message, value)) else [{"role": role, "content": value}]
+    return [value] if is_message(value) else [{"role": role, "content": as_text(value, what)}]
 
 
-def _prompt_and_completion(record: Record) -> list[Any]:
-    prompt, completion = record["prompt"], record["completion"]
-    if isinstance(prompt, list) and isinstance(completion, list):
-        return prompt + completion
-    return _exchanges((as_text(prompt, "prompt"), as_text(completion, "completion")))
+def _exchange(asked: str, answered: str, record: Record) -> list[Any]:
+    question = record[asked]
+    for key in _PAIR_EXTRAS.get(asked, ()):
+        if record.get(key) not in (None, "") and not isinstance(record[key], list | dict):
+            parts = [as_text(question, asked), as_text(record[key], key)]
+            # A passage comes before its question, and after the instruction that says what to do with it.
+            question = "\n\n".join(parts if asked == "instruction" else reversed(parts))
+        elif record.get(key):
+            raise BadRecord(f"{key} is {kind_of(record[key])}. Make it text, or place it with --map")
+    earlier: list[Any] = []
+    for item in as_list(record.get("history") or [], "history"):
+        if isinstance(item, dict):
+            earlier.append(item)
+        elif isinstance(item, list) and len(item) == 2:
+            earlier += [{"role": "user", "content": item[0]}, {"role": "assistant", "content": item[1]}]
+        else:
+            raise BadRecord("its history is malformed. Make it a list of [question, answer] pairs")
+    return [*earlier, *_said("user", question, asked), *_said("assistant", record[answered], answered)]
 
 
-def _question_and_answer(record: Record) -> list[Any]:
-    return _exchanges((as_text(record["question"], "question"), as_text(record["answer"], "answer")))
+def _turns_in(key: str, *value_types: type) -> RecordShape:
+    return RecordShape((key,), functools.partial(_turn_list, key), value_types=value_types)
 
 
-def _alpaca(record: Record) -> list[Any]:
-    question = as_text(record["instruction"], "instruction")
-    history = as_list(record.get("history") or [], "history")
-    if record.get("input") not in (None, ""):
-        question += "\n\n" + as_text(record["input"], "input")
-    if not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
-        raise BadRecord("its history is malformed. Make it a list of [question, answer] pairs")
-    return _exchanges(*history, (question, as_text(record["output"], "output")))
+def _pair(asked: str, answered: str, *value_types: type) -> RecordShape:
+    turns = functools.partial(_exchange, asked, answered)
+    return RecordShape((asked, answered), turns, ("history", *_PAIR_EXTRAS.get(asked, ())), value_types)
 
+
+# Joined to the question.
+_PAIR_EXTRAS = {"instruction": ("input", "context"), "question": ("context",), "query": ("context",)}
+_USUAL_PAIRS = (("prompt", "completion"), ("question", "answer"), ("instruction", "output"))
+_ASKED = ("instruction", "prompt", "question", "query", "problem", "input")
+_ANSWERED = ("response", "output", "completion", "solution", "answer")
 
 # The first that fits a record is its shape.
 SHAPES = (
-    RecordShape(("messages",), functools.partial(_turn_list, "messages"), value_types=(list, str)),
-    RecordShape(("conversations",), functools.partial(_turn_list, "conversations"), value_types=(list, str)),
-    RecordShape(("conversation",), functools.partial(_turn_list, "conversation"), value_types=(list,)),
-    RecordShape(("prompt", "completion"), _prompt_and_completion),
-    RecordShape(("question", "answer"), _question_and_answer),
-    RecordShape(("instruction", "output"), _alpaca, optional_keys=("input", "history")),
+    _turns_in("messages", list, str),
+    _turns_in("conversations", list, str),
+    _turns_in("conversation", list),
+    *(_pair(*keys, object) for keys in _USUAL_PAIRS),
+    *(_pair(*keys, str, list) for keys in itertools.product(_ASKED, _ANSWERED) if keys not in _USUAL_PAIRS),
+    _pair("human", "assistant", str),
+    _pair("user", "assistant", str),
+    _turns_in("contents", list),
 )
+KNOWN_SHAPES = "messages, conversations, prompt and completion, question and answer, instruction and output"
+
+SYSTEM_KEYS = ("system", "system_prompt", "systeminstruction", "system_instruction")  # the first is read
+TOOL_KEYS = ("tools", "functions")  # likewise
+# False or 0 in one of these means "do not train on this", in a record, a message or a part.
+TRAIN_FLAGS = frozenset({
+    "weight", "loss", "loss_weight", "loss_scale", "loss_mask", "step_loss_mask", "compute_loss",
+    "train", "training", "trainable", "do_train", "learn",
+})  # fmt: skip
+SKIP_FLAGS = frozenset({"masked", "no_loss", "ignore_loss", "skip_loss"})  # and here, true does
+LABELS = frozenset({"label", "kto_tag"})  # only false counts, since 0 may be a class
+FLAGS = TRAIN_FLAGS | SKIP_FLAGS | LABELS
+SETTING_KEYS = ("documents", "chat_template_kwargs")
+# What every shape may have beside its own keys.
+SHARED_KEYS = FLAGS.union(SYSTEM_KEYS, TOOL_KEYS, SETTING_KEYS)
 # All that is read of a table of conversations.
-CHAT_KEYS = frozenset({"text", "system", "tools"}).union(*(s.keys + s.optional_keys for s in SHAPES))
+CHAT_KEYS = SHARED_KEYS.union(["text"], *(shape.keys + shape.optional_keys for shape in SHAPES))
+
+
+def is_message(value: Any) -> bool:
+    return isinstance(value, dict) and not value.keys().isdisjoint(("role", "from"))
 
 
 def has_chat_keys(record: Record) -> bool:
-    return any(
-        all(key in record and isinstance(record[key], shape.value_types) for key in shape.keys)
-        for shape in SHAPES
-    )
+    return any(isinstance(record[shape.keys[0]], shape.value_types) for shape in _fitting(frozenset(record)))
 
 
-def find_turns(record: Record) -> list[Any] | None:
-    """Return the record's messages, or None if it has no known shape."""
-    for shape in SHAPES:
-        for key in shape.keys:
-            if record.get(key) is None:
-                break
-        else:
-            return shape.turns(record)
+@functools.lru_cache(maxsize=256)
+def _fitting(keys: frozenset[str]) -> tuple[RecordShape, ...]:
+    return tuple(shape for shape in SHAPES if keys.issuperset(shape.keys))
+
+
+def find_shape(record: Record) -> RecordShape | None:
+    """Return the first shape whose keys the record has filled."""
+    for shape in _fitting(frozenset(record)):
+        if None not in map(record.get, shape.keys):
+            return shape
     return None
 
 
-def known_shapes() -> str:
-    return ", ".join(" and ".join(shape.keys) for shape in SHAPES)
+def first_filled(record: Record, keys: tuple[str, ...]) -> str | None:
+    for key in keys:
+        if record.get(key) not in (None, ""):
+            return key
+    return None
+
+
+def is_flagged(item: Record) -> bool:
+    """Tell whether a record, a message or a part says that it must not be trained on."""
+    for key in FLAGS.intersection(item):
+        value = str(item[key]).strip().lower()
+        if key in SKIP_FLAGS:
+            if value in ("true", "1", "1.0", "yes"):
+                return True
+        elif value == "false" or (key in TRAIN_FLAGS and value in ("0", "0.0", "no")):
+            return True
+    return False
+
+
+def preference_advice(record: Record) -> str | None:
+    """Say how to train on a preference pair, if the record is one and holds no answer of its own."""
+    chosen = record.get("chosen")
+    if chosen is None or "rejected" not in record:
+        return None
+    shape = find_shape(record)
+    turns = record[shape.keys[0]] if shape else None
+    if shape and not (isinstance(turns, list) and turns and _role_of(turns[-1]) in ("user", "human")):
+        return None
+    asked = shape.keys[0] if shape else first_filled(record, _ASKED)
+    if isinstance(chosen, list) and (
+        not asked or (chosen and _role_of(chosen[0]) in ("system", "user", "human"))
+    ):
+        flags = "--map messages='{chosen}'"
+    elif asked:
+        extra = "\\n\\n{input}" * (asked == "instruction" and "input" in record)
+        flags = f"--map prompt='{{{asked}}}{extra}' --map completion='{{chosen}}'"
+    else:
+        flags = "--map text='{chosen}'"
+    return f"it is a preference pair. To train on the chosen answer, pass {flags}"
+
+
+def _role_of(message: Any) -> Any:
+    return message.get("role", message.get("from")) if isinstance(message, dict) else None

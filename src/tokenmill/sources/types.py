@@ -9,6 +9,7 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError
 
 BATCH_BYTES = 8 << 20
+MOST_FIELDS = 100  # that a survey lists
 SAMPLE_BYTES = 1 << 18  # of a file's start, to find its fields
 
 
@@ -29,7 +30,8 @@ class InputFile:
 class Feed:
     """An iterator whose start can be looked at any number of times before it is taken, once."""
 
-    def __init__(self, items: Iterable[Any], *, holds_bytes: bool) -> None:
+    def __init__(self, items: Iterable[Any], *, holds_bytes: bool, is_data_frame: bool = False) -> None:
+        self.is_data_frame = is_data_frame
         self.holds_bytes = holds_bytes  # blocks of a file, rather than documents or records
         self._items = iter(items)
         self._seen: deque[Any] = deque()
@@ -70,6 +72,33 @@ class Dialect:
 
 
 @dataclass(frozen=True, slots=True)
+class FieldSurvey:
+    """What some records held, and what was made of it. Surveys add up."""
+
+    shapes: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
+    warnings: tuple[tuple[str, str], ...] = ()  # a subject, and the one warning that it draws
+
+    def __add__(self, other: "FieldSurvey") -> "FieldSurvey":
+        def union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(dict.fromkeys(first + second))[:MOST_FIELDS]
+
+        subjects = dict(self.warnings)
+        warnings = self.warnings + tuple(pair for pair in other.warnings if pair[0] not in subjects)
+        return FieldSurvey(
+            union(self.shapes, other.shapes),
+            union(self.read, other.read),
+            union(self.unread, other.unread),
+            warnings[:MOST_FIELDS],
+        )
+
+    def summary(self) -> dict[str, list[str]]:
+        """Return the facts for the manifest."""
+        return {"shapes": list(self.shapes), "read": list(self.read), "unread": list(self.unread)}
+
+
+@dataclass(frozen=True, slots=True)
 class FileLayout:
     """What the start of a source says about all of it."""
 
@@ -81,6 +110,8 @@ class FileLayout:
     field: tuple[str, ...] = ()  # the keys that lead to the text; none where a record is itself the text
     is_chat: bool = False
     dialect: Dialect | None = None
+    mapped: tuple[str, ...] | None = None  # the fields that --map names, if it is given
+    survey: FieldSurvey = FieldSurvey()  # what only the start tells, such as a table's unread columns
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,7 +28,7 @@ _DOCUMENTS_OF_A_FILE, _PLACES_IN_A_FILE = 256, 4
 _UNIT_BYTES = 1 << 20
 _NAMED = 5
 # A document that one of these rules dropped is never sampled, or is in the dataset all the same.
-_HARMLESS_RULES = ("empty", "rejected", "nothing_to_train", "overlong", "duplicate")
+_HARMLESS_RULES = ("empty", "rejected", "nothing_to_train", "marked_not_to_train", "overlong", "duplicate")
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,19 @@ _WARNINGS = {
     "lost_characters": "Characters that the tokenizer has no token for, and left out: {:,}. "
     "A tokenizer with a token for every byte would keep them.",
     "repaired_surrogates": "Documents with a lone surrogate, which became U+FFFD: {:,}.",
-    "reasoning_dropped": "Messages whose reasoning the chat template left out: {:,}.",
+    "reasoning_dropped": "Messages whose reasoning the chat template left out: {:,}. "
+    "If it keeps only the last turn's, --train-on each trains every turn with its own.",
+    "tools_dropped": "Schemas in `tools` that the chat template left out: {:,}. "
+    "Choose one that writes them, with --chat-template.",
+    "documents_dropped": "Items of `documents` that the chat template left out: {:,}. "
+    "Choose one that writes them, or put them in a prompt with --map.",
+    "control_tokens_as_text": "Messages that spell control tokens, which were kept as plain text: {:,}. "
+    "If they are already formatted, pass --chat-template plain.",
+    "already_formatted": "Conversations whose text is already formatted, with markers such as <tool_call>: "
+    "{:,}. The template may write those again. Store calls and schemas as fields, or pass --chat-template "
+    "plain.",
+    "blank_documents": "Documents that are only white space, and were kept: {:,}.",
+    "repeated_bos": "Documents that spell a BOS at their start, and so have two: {:,}. Leave out --bos.",
     "messages_dropped": "Messages whose text or tool calls the chat template left out: {:,}. "
     "Choose one that can express them, with --chat-template.",
     "truncated_conversations": "Conversations that were longer than a row and lost their end: {:,}.",
@@ -117,6 +129,8 @@ def warn_of_drops(
             notices.add(
                 f"The split {name!r} is empty: {why_empty(tokenized, {name: arranged[name]}, layout)}"
             )
+    if any("--text-delimiter" in notice for notice in notices.texts):  # which is the better advice
+        del totals["separators_inside"]
     for name, warning in _WARNINGS.items():
         if totals[name]:
             notices.add(warning.format(totals[name]))

@@ -18,6 +18,7 @@ class Candidates:
     texts: Any  # an Arrow array of strings. A conversation's is as its template rendered it
     tokens: Ints  # how many each has. A text's BOS and separator are not counted
     trained_tokens: Ints
+    is_flagged: Any = False  # for each, whether its record says not to train on it
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,12 @@ DROP_REASONS = (
     DropReason("empty", "empty", _is_empty),
     DropReason(
         "rejected", "rejected as bad", warning=f"Bad lines left out: {{:,}}. They are listed in {REJECTS}."
+    ),
+    DropReason(
+        "marked_not_to_train",
+        "marked as not to be trained on",
+        lambda candidates, options: candidates.is_flagged,
+        'Conversations dropped for a mark such as "label": false: {:,}.',
     ),
     DropReason(
         "nothing_to_train",

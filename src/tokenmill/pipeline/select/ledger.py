@@ -9,6 +9,7 @@ from tokenmill.dataset.columns import Array
 from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.select.filters import EMPTY, KEPT, OUTCOMES
 from tokenmill.pipeline.tokenized import Counts, TempShard
+from tokenmill.sources import FieldSurvey
 from tokenmill.storage.writer import Written
 
 # Summed over the kept documents into the manifest's `counts`.
@@ -21,7 +22,14 @@ COUNTS = {
     "untrained_tokens": "<u4",
     "reasoning_dropped": "<u2",
     "messages_dropped": "<u2",
+    "tools_dropped": "<u2",
+    "documents_dropped": "<u2",
+    "control_tokens_as_text": "<u2",
+    "already_formatted": "u1",
+    "blank_documents": "u1",
+    "repeated_bos": "u1",
     "conversations": "u1",
+    "further_pieces": "u1",  # documents that --train-on each made, beyond a conversation's first
     "repaired_surrogates": "u1",
     "checked_documents": "u1",
     "reference_documents": "u1",
@@ -88,6 +96,7 @@ class UnitRecord:
     totals: UnitCounts
     rejects: int
     side_files: list[Written]  # its ledger and its rejects
+    survey: FieldSurvey = FieldSurvey()
     resumed: bool = False
     fault: TokenmillError | None = None  # of a file: the unit ends there, which only a budget can excuse
 

@@ -20,7 +20,7 @@ from tokenmill.pipeline.select.filters import DUPLICATE, EMPTY, KEPT, REJECTED
 from tokenmill.pipeline.select.ledger import LEDGER, LEDGER_SUFFIX, REJECTS_SUFFIX, UnitCounts, UnitRecord
 from tokenmill.pipeline.select.rejects import RejectList, read_rejects
 from tokenmill.pipeline.tokenized import Counts, TempShard, TokenizedSplit
-from tokenmill.sources import Inputs, Task
+from tokenmill.sources import FieldSurvey, Inputs, Task
 
 
 @dataclass
@@ -54,6 +54,7 @@ class Selection:
         self._seen = SeenHashes(scratch) if options.dedup else None
         self._lines_before: Counter[int] = Counter()
         self._keys = xxhash.xxh3_128()
+        self.survey = FieldSurvey()
         self.by_source = np.zeros((len(inputs.sources), 2), np.int64)  # documents, tokens
 
     def _fed_by(self, input_split: str) -> list[_GrowingSplit]:
@@ -76,6 +77,7 @@ class Selection:
 
     def take(self, task: Task, record: UnitRecord) -> None:
         self._keys.update(record.key.encode())
+        self.survey += record.survey
         first_line = self._lines_before[task.sources[0]]
         self._lines_before[task.sources[0]] += record.line_count
         totals = record.totals if self._takes_whole(record) else self._sift(record)

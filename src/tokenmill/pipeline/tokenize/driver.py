@@ -40,6 +40,8 @@ def tokenize(
                 folder = stage_folder(work, "units", identity, keep=identities.values())
                 selection = _run(runner, folder, plan, config)
                 _warn_of_unread_inputs(plan, selection, notices)
+                for _, warning in selection.survey.warnings:
+                    notices.add(warning)
                 return _tokenized_dataset(
                     plan, config, selection, [identity, selection.identity], work, passed_over
                 ), selection.rejects
@@ -126,6 +128,7 @@ def _tokenized_dataset(
         "checked_documents": counts["checked_documents"],
         "reference_documents": counts["reference_documents"],
         "passed_over": passed_over,
+        "records": selection.survey.summary(),
     }
     if counts["conversations"]:
         tokenization["chat"] = chat_record(plan)

@@ -1,7 +1,7 @@
 """One batch of documents to tokens, with their separators, and a ledger line for each."""
 
 import functools
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from tokenmill.tokenizer import Encoder, Tokenizer
 from tokenmill.tokenizer.vocabulary import facts
 
 if TYPE_CHECKING:
-    from tokenmill.chat import ChatOptions
+    from tokenmill.chat import ChatOptions, EncodedChats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,23 +85,34 @@ class EncodedBatch:
 
 
 def encode_batch(batch: Batch, split: str, config: EncodeConfig, threads: int) -> EncodedBatch:
+    chats = None if batch.records is None else _encode_conversations(batch.records, config, threads)
+    if chats is not None:
+        batch, chats = _with_pieces(batch, chats)
     lines = np.zeros(len(batch.line), LEDGER)
     lines["source"], lines["outcome"] = batch.source, EMPTY
     # A record without content has no hash to be split by, and is counted in the first split.
     lines["split"] = split_index = 0 if config.options.split_ratios else config.splits.index(split)
     lines["repaired_surrogates"][batch.repaired] = 1
-    encode = _encode_texts if batch.records is None else _encode_conversations
-    at, texts, tokens, mask, refused = encode(batch, lines, config, threads)
+    at, texts, tokens, mask, refused = (
+        _encode_texts(batch, lines, config, threads)
+        if chats is None
+        else _account_for(chats, batch, lines, config)
+    )
     lines["text_bytes"][at] = np.diff(offsets_of(texts))
     if config.options.dedup or config.options.split_ratios:
-        lines["hash"][at] = hashes = _hash_texts(texts, config.options.split_seed)
+        # The pieces of a conversation share the word that picks a split, and are duplicates only together.
+        lines["hash"][at] = hashes = _hash_texts(
+            texts if chats is None else chats.whole_texts, config.options.split_seed
+        )
+        firsts = np.maximum.accumulate(np.where(lines["further_pieces"][at], 0, np.arange(len(at))))
+        lines["hash"][at, 1] += (np.arange(len(at)) - firsts).astype(np.uint64)
     if config.options.split_ratios:
         lines["split"][at] = np.searchsorted(
             np.cumsum(list(config.options.split_ratios.values()))[:-1], hashes[:, 0] / 2.0**64, side="right"
         )
     origins = np.zeros(len(at), ORIGIN)
     origins["source"], origins["line"] = batch.source[at], batch.line[at]
-    origins["flags"] = lines["conversations"][at] * CONVERSATION
+    origins["flags"] = (lines["conversations"] | lines["further_pieces"])[at] * CONVERSATION
     kept = EncodedDocuments(tokens, mask, lines["tokens"][at], origins).only(lines["outcome"][at] == KEPT)
     if batch.rejects:
         unread = np.zeros(len(batch.rejects), LEDGER)
@@ -133,8 +144,21 @@ def _encode_texts(batch: Batch, lines: Array, config: EncodeConfig, threads: int
     lines["separators_inside"][at] = np.bincount(
         holders[encoded.ids[control] == config.eod], minlength=len(at)
     )
+    lines["blank_documents"][at[_blank(texts)]] = 1
+    if config.bos is not None:
+        filled = np.flatnonzero(lengths)
+        lines["repeated_bos"][at[filled]] = encoded.ids[encoded.offsets[filled]] == config.bos
     tokens = _wrap(encoded.ids.astype(config.dtype, copy=False), encoded.offsets, config.bos, config.eod)
     return at, texts, tokens, None, []
+
+
+def _blank(texts: Any) -> Ints:
+    """Find the documents that are only white space. None may be empty."""
+    if not len(texts):
+        return np.empty(0, np.int64)
+    data, offsets = np.frombuffer(texts.buffers()[2], np.uint8), offsets_of(texts)
+    likely = np.flatnonzero((data[offsets[:-1]] <= ord(" ")) & (data[offsets[1:] - 1] <= ord(" ")))
+    return likely[[data[offsets[at] : offsets[at + 1]].tobytes().isspace() for at in likely.tolist()]]
 
 
 def _count_unspellable(
@@ -163,14 +187,13 @@ def _wrap(ids: Array, offsets: Ints, before: int | None, after: int | None) -> A
     return np.frombuffer(joined.buffers()[2], ids.dtype, count)
 
 
-def _encode_conversations(batch: Batch, lines: Array, config: EncodeConfig, threads: int) -> _Encoded:
+def _encode_conversations(records: list[Any], config: EncodeConfig, threads: int) -> "EncodedChats":
     from tokenmill import chat
 
-    assert batch.records is not None
     options = config.chat or chat.resolve_chat(config.tokenizer, None, config.options.train_on)
     encoder = config.encoder(threads, "parse")
-    chats = chat.encode_records(
-        batch.records,
+    return chat.encode_records(
+        records,
         config.tokenizer,
         encoder,
         options,
@@ -178,19 +201,43 @@ def _encode_conversations(batch: Batch, lines: Array, config: EncodeConfig, thre
         bos=config.bos,
         special_tokens=config.options.special_tokens,
     )
+
+
+def _with_pieces(batch: Batch, chats: "EncodedChats") -> tuple[Batch, "EncodedChats"]:
+    """Repeat each record for every piece that it became, so that each piece has a ledger line."""
+    pieces = np.bincount(chats.kept, minlength=len(batch))
+    if pieces.max(initial=0) <= 1:
+        return batch, chats
+    repeats = np.maximum(pieces, 1)
+    places = np.append(0, np.cumsum(repeats))
+    batch = replace(
+        batch,
+        source=np.repeat(batch.source, repeats),
+        line=np.repeat(batch.line, repeats),
+        repaired=places[batch.repaired],
+        rejects=tuple(replace(reject, after=int(places[reject.after])) for reject in batch.rejects),
+    )
+    rejects = [(int(places[index]), reason) for index, reason in chats.rejects]
+    return batch, replace(chats, kept=np.flatnonzero(np.repeat(pieces > 0, repeats)), rejects=rejects)
+
+
+def _account_for(chats: "EncodedChats", batch: Batch, lines: Array, config: EncodeConfig) -> _Encoded:
     at, lengths = chats.kept, np.diff(chats.offsets)
     trained = np.zeros(len(at), np.int64)
     trained[lengths > 0] = (
         np.add.reduceat(chats.mask, chats.offsets[:-1][lengths > 0], dtype=np.int64) if len(chats.mask) else 0
     )
-    lines["outcome"][at] = apply_filters(Candidates(chats.texts, lengths, trained), config.options)
+    lines["outcome"][at] = apply_filters(
+        Candidates(chats.texts, lengths, trained, chats.is_flagged), config.options
+    )
     lines["outcome"][[index for index, _ in chats.rejects]] = REJECTED
     lines["tokens"][at] = lengths
     lines["untrained_tokens"][at] = lengths - trained
-    lines["conversations"][at] = chats.is_conversation
+    lines["further_pieces"][at] = chats.is_further_piece
+    lines["conversations"][at] = chats.is_conversation & ~chats.is_further_piece
     _count_unspellable(lines, at, chats.texts, chats.ids, chats.offsets, config)
-    lines["reasoning_dropped"][at] = chats.reasoning_dropped
-    lines["messages_dropped"][at] = chats.messages_dropped
+    for name, counts in chats.counts.items():
+        lines[name][at] = np.minimum(counts, np.iinfo(LEDGER[name]).max)
     lines["checked_documents"][at[chats.checked]] = 1
     lines["reference_documents"][at[chats.routed]] = 1
     refused = [Reject(int(batch.source[i]), int(batch.line[i]), reason, i) for i, reason in chats.rejects]

@@ -53,6 +53,7 @@ def _tokenize(
     """
     config, sink = job.config, Sink(job.folder)
     writers: dict[int, ShardWriter] = {}
+    survey = sources.FieldSurvey()
     totals, line_count, rejects, fault = UnitCounts(), 0, 0, None
 
     def batches() -> Iterator[sources.Batch]:
@@ -82,6 +83,7 @@ def _tokenize(
                     json.dumps([reject.source, reject.line, reject.reason]).encode() + b"\n"
                 )
             totals.add_lines(encoded.lines)
+            survey += batch.survey
             line_count, rejects = line_count + batch.line_count, rejects + len(encoded.rejects)
             del batch, encoded  # before the next is read
             # With only a few bad lines the unit is finished, for a rerun with --on-error skip.
@@ -92,7 +94,7 @@ def _tokenize(
             writer.end()
     temp_shards = [writer.temp_shard() for writer in writers.values()]
     return UnitRecord(
-        unit.key, unit.size, line_count, temp_shards, totals, rejects, sink.written, fault=fault
+        unit.key, unit.size, line_count, temp_shards, totals, rejects, sink.written, survey, fault=fault
     )
 
 

@@ -5,6 +5,7 @@ import io
 import json
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,19 @@ from tokenmill.sources import fields
 from tokenmill.sources.batch import Batch, Collector, from_column, leaf
 from tokenmill.sources.compression import BlockFile, decompress
 from tokenmill.sources.readers.base import FileStart, Reader
-from tokenmill.sources.shapes import CHAT_KEYS
+from tokenmill.sources.readers.table_fields import (
+    BINARY_TYPES,
+    TEXT_TYPES,
+    choose_columns,
+    is_needed,
+    longest_strings,
+    survey_columns,
+)
 from tokenmill.sources.streams import opened
 from tokenmill.sources.types import FileLayout, InputFile
 
 ARROW_FILE_MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
-_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
-_BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 @contextlib.contextmanager
@@ -39,40 +45,6 @@ def arrow_faults(source: InputFile, kind: str) -> Iterator[None]:
             f"the {kind} data is cut short or corrupt ({str(error).strip()[:200]}). "
             "Download or write it again."
         ) from None
-
-
-def _example(kind: pa.DataType) -> Any:
-    """Return a value of this type, as far as choosing a field goes."""
-    if pa.types.is_dictionary(kind):
-        return _example(kind.value_type)
-    if pa.types.is_struct(kind):
-        return {child.name: _example(child.type) for child in kind}
-    if kind in _TEXT_TYPES or kind in _BINARY_TYPES:
-        return ""
-    if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
-        return []
-    return None if pa.types.is_null(kind) else 0
-
-
-def choose_columns(
-    schema: pa.Schema, layout: FileLayout, source: InputFile, options: ReadOptions
-) -> FileLayout:
-    layout = fields.choose([_example(pa.struct(list(schema)))], layout, source, options)
-    kind = pa.struct(list(schema))
-    for key in layout.field:
-        if kind.get_field_index(key) < 0:
-            raise source.fault(f"it has two columns named {key!r}. Rename one.")
-        kind = kind.field(key).type
-    if layout.field and _example(kind) not in ("", None):
-        raise source.fault(
-            f"the column {'.'.join(layout.field)!r} holds {kind}, not strings. "
-            f"Its columns are {fields.listed(schema.names)}. Choose one with --text-field."
-        )
-    return layout
-
-
-def is_needed(column: str, layout: FileLayout) -> bool:
-    return fields.fold(column) in CHAT_KEYS if layout.is_chat else column == layout.field[0]
 
 
 def _as_written(value: Any, kind: pa.DataType) -> Any:
@@ -96,14 +68,18 @@ def _as_written(value: Any, kind: pa.DataType) -> Any:
 
 
 def from_rows(rows: pa.RecordBatch, first_row: int, layout: FileLayout, options: ReadOptions) -> Batch:
-    if not layout.is_chat:
+    if samples := longest_strings(rows, layout):
+        layout = replace(layout, survey=survey_columns(rows.schema, samples, layout, options))
+    if layout.field:
         column = leaf(rows.column(layout.field[0]), layout.field[1:])
-        return from_column(column, first_row + np.arange(len(rows)), options)
+        return replace(from_column(column, first_row + np.arange(len(rows)), options), survey=layout.survey)
     rows = rows.select([index for index, name in enumerate(rows.schema.names) if is_needed(name, layout)])
     kind, collector = pa.struct(list(rows.schema)), Collector(layout, options)
     for index, record in enumerate(rows.to_struct_array()):
         try:
-            collector.add(_as_written(record.as_py(), kind), first_row + index, ())
+            # To --map, a null column is null and not missing.
+            nulls = dict.fromkeys(rows.schema.names) if options.map else {}
+            collector.add(nulls | _as_written(record.as_py(), kind), first_row + index, ())
         except UnicodeDecodeError as error:
             collector.reject(first_row + index, fields.not_utf8(error.object[error.start]))
     return collector.take()
@@ -166,8 +142,8 @@ def _checked(parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     for rows in parts:
         rows.validate()
         for column in rows.columns:
-            is_text = column.type in _TEXT_TYPES
-            (column.view(_BINARY_TYPES[_TEXT_TYPES.index(column.type)]) if is_text else column).validate(
+            is_text = column.type in TEXT_TYPES
+            (column.view(BINARY_TYPES[TEXT_TYPES.index(column.type)]) if is_text else column).validate(
                 full=True
             )
         yield rows
@@ -175,8 +151,11 @@ def _checked(parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 def _inspect(start: FileStart, layout: FileLayout, options: ReadOptions) -> FileLayout:
     blocks = decompress(start.reopen(), layout.compression, start.file)
-    with open_arrow(start.file, blocks, layout) as (schema, _):
-        return choose_columns(schema, layout, start.file, options)
+    with open_arrow(start.file, blocks, layout) as (schema, parts):
+        first = next(iter(parts), None)
+        return choose_columns(
+            schema, {} if first is None else longest_strings(first), layout, start.file, options
+        )
 
 
 def _read(

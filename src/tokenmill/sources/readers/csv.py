@@ -15,9 +15,10 @@ from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
 from tokenmill.sources.batch import Batch, Collector, too_long
 from tokenmill.sources.compression import BlockFile
+from tokenmill.sources.keys import fold, listed
 from tokenmill.sources.readers.base import FileStart, Reader
 from tokenmill.sources.streams import head_of, utf8_blocks
-from tokenmill.sources.types import SAMPLE_BYTES, Dialect, FileLayout, InputFile
+from tokenmill.sources.types import SAMPLE_BYTES, Dialect, FieldSurvey, FileLayout, InputFile
 from tokenmill.wording import plural
 
 _DELIMITERS = ",\t;|"
@@ -141,7 +142,8 @@ def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
             continue
         width = sum(map(bool, cells))
         if width > widest and fields.is_named(dict.fromkeys(cells, ""), options):
-            return index
+            # Where more rows lie above it than below, it is a row with a comma in a file of one column.
+            return index if index <= max(len(rows) - index - 1, 2) else None
         # A header whose first column has no name, as pandas writes it, is no title.
         if not cells[0] or (width > 1 and fields.has_label(cells)):
             break
@@ -165,10 +167,25 @@ def _inspect(start: FileStart, layout: FileLayout, options: ReadOptions) -> File
     # To guess where no name is known might take the first document for the header.
     if not (options.text_field or fields.is_named(header, options) or fields.has_label(dialect.columns)):
         raise source.fault(
-            f"it has no obvious text field. Its first row is {fields.listed(dialect.columns)}. "
+            f"it has no obvious text field. Its first row is {listed(dialect.columns)}. "
             "Choose one with --text-field, or add a header row if that is none."
         )
-    layout = fields.choose([header], replace(layout, dialect=dialect), source, options)
+    rows = _sample(head, dialect, options)
+    records = [
+        header | {name: cell for name, cell in zip(dialect.columns, cells, strict=True) if name}
+        for line, cells in rows
+        if line > dialect.header_line and isinstance(cells, list) and len(cells) == len(dialect.columns)
+    ]
+    layout = fields.choose(records or [header], replace(layout, dialect=dialect), source, options)
+    titles = [
+        line for line, cells in rows if line < dialect.header_line and not cells[0].lower().startswith("sep=")
+    ]
+    if titles:
+        warning = (
+            f"{source.name}: the header seems to be line {dialect.header_line}, so the "
+            f"{plural(len(titles), 'row')} above it went unread. If that is data, add a header at the top."
+        )
+        layout = replace(layout, survey=FieldSurvey(warnings=(("titles", warning),)))
     if layout.field and dialect.columns.count(layout.field[0]) > 1:
         raise source.fault(f"it has two columns named {layout.field[0]!r}. Rename one.")
     return layout
@@ -182,7 +199,8 @@ def _read(
     if dialect is None:
         return
     columns, collector = dialect.columns, Collector(layout, options)
-    wanted = columns.index(layout.field[0]) if layout.field else 0
+    wanted, longest_rest = columns.index(layout.field[0]) if layout.field else 0, -1
+    mapped = {name for name in columns if fold(name) in map(fold, layout.mapped or ())}
     for line, cells in _rows(file, dialect, options):
         if line <= dialect.header_line or (len(cells) != len(columns) and _is_blank(cells)):
             continue
@@ -190,13 +208,20 @@ def _read(
             collector.reject(line, cells)
         elif problem := _problem(cells, columns):
             collector.reject(line, problem)
-        elif layout.is_chat:
+        elif tuple(cells) == columns and len(columns) > 1:  # joining files repeats the header
+            warning = f"{source.name}: rows that repeat the header, such as line {line:,}, were not read."
+            collector.surveyor.survey += FieldSurvey(warnings=(("repeated header", warning),))
+        elif not layout.field:
             if not _is_blank(cells):
-                collector.add(
-                    {name: cell for name, cell in zip(columns, cells, strict=False) if cell}, line, ()
-                )
-        elif tuple(cells) != columns or len(columns) == 1:  # joining files repeats the header
+                pairs = zip(columns, cells, strict=False)
+                collector.add({name: cell for name, cell in pairs if cell or name in mapped}, line, ())
+        else:
             collector.add(cells[wanted], line, ())
+            if (rest := sum(map(len, cells)) - len(cells[wanted])) > longest_rest or not line % 256:
+                longest_rest = max(rest, longest_rest)
+                collector.surveyor.add(
+                    {name: cell for name, cell in zip(columns, cells, strict=False) if name}
+                )
         is_refusal = isinstance(cells, str) and cells == too_long(options)
         if collector.size >= run_bytes or is_refusal:
             yield replace(collector.take(), is_refusal=is_refusal)

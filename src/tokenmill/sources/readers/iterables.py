@@ -3,7 +3,9 @@
 import itertools
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,14 @@ import pyarrow as pa
 from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
 from tokenmill.sources.batch import MAX_DEPTH, Batch, Collector
-from tokenmill.sources.readers.arrow import choose_columns, read_rows
+from tokenmill.sources.readers.arrow import read_rows
+from tokenmill.sources.readers.table_fields import STRUCT_ARGUMENTS, choose_columns, longest_strings
 from tokenmill.sources.types import BATCH_BYTES, Feed, FileLayout, InputFile
 
 
 def feed_of(items: Iterable[Any]) -> Feed:
     """Return a feed of record batches where `items` is Arrow data, else of its items."""
-    return Feed(_items(items), holds_bytes=False)
+    return Feed(_items(items), holds_bytes=False, is_data_frame=type(items).__module__.startswith("pandas"))
 
 
 def _items(items: Any) -> Iterator[Any]:
@@ -33,7 +36,13 @@ def _items(items: Any) -> Iterator[Any]:
     elif library == "pandas" and hasattr(items, "columns"):
         # To iterate over a data frame would give the names of its columns.
         names = list(items.columns)
-        yield from (_copy(dict(zip(names, row, strict=True))) for row in items.itertuples(index=False))
+        for row in items.itertuples(index=False):
+            record = _copy(dict(zip(names, row, strict=True)))
+            # Lists are arrays where the frame came from a table.
+            yield {
+                key: _without_nulls(record[key]) if isinstance(value, np.ndarray) else record[key]
+                for key, value in zip(names, row, strict=True)
+            }
     elif hasattr(items, "__arrow_c_stream__") and hasattr(items, "schema"):
         yield from pa.RecordBatchReader.from_stream(items)
     elif library == "datasets":
@@ -62,6 +71,8 @@ def _copy(value: Any, depth: int = 0) -> Any:
         return {key: _copy(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
         return [_copy(item, depth + 1) for item in value]
+    if isinstance(value, np.ndarray) and depth > 1:
+        return value.tolist()
     if isinstance(value, pa.Scalar):
         return value.as_py()
     # How pandas spells a missing text.
@@ -75,7 +86,7 @@ def sniff_items(feed: Feed, source: InputFile, options: ReadOptions) -> FileLayo
     sample, size = [], 0
     for item in itertools.islice(feed.peek(), fields.SAMPLE_RECORDS):
         if isinstance(item, pa.RecordBatch):
-            return choose_columns(item.schema, FileLayout("table"), source, options)
+            return choose_columns(item.schema, longest_strings(item), FileLayout("table"), source, options)
         if isinstance(item, os.PathLike):
             raise source.fault("it yields paths, not documents. Give them as a list, such as sorted(paths).")
         sample.append(item)
@@ -83,7 +94,10 @@ def sniff_items(feed: Feed, source: InputFile, options: ReadOptions) -> FileLayo
         size += sum(len(value) for value in values if isinstance(value, str | bytes))
         if size > BATCH_BYTES:
             break
-    return fields.choose(sample, FileLayout("iterable"), source, options)
+    layout = fields.choose(sample, FileLayout("iterable"), source, options)
+    if feed.is_data_frame and layout.is_chat and re.search(r"'arguments': \{[^}]*\d\.0\b", repr(sample)):
+        return replace(layout, survey=STRUCT_ARGUMENTS)
+    return layout
 
 
 def read_items(

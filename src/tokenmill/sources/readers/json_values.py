@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from tokenmill.sources.batch import MAX_DEPTH, TOO_DEEP, Positions
 from tokenmill.sources.compression import BLOCK_BYTES
-from tokenmill.sources.fields import Field, decode
+from tokenmill.sources.fields import decode
+from tokenmill.sources.keys import Field
 from tokenmill.sources.shapes import BadRecord
 from tokenmill.sources.streams import CR, LF, count_byte
 from tokenmill.sources.types import InputFile

@@ -33,11 +33,13 @@ from tokenmill.sources.batch import (
     too_long,
 )
 from tokenmill.sources.compression import BLOCK_BYTES
-from tokenmill.sources.fields import Field, text_of
+from tokenmill.sources.fields import text_of
+from tokenmill.sources.keys import Field
 from tokenmill.sources.readers import json_values
 from tokenmill.sources.readers.base import FilePart, FileStart, Reader
+from tokenmill.sources.readers.json_fields import survey_lines
 from tokenmill.sources.readers.json_values import BOM, CLOSE, OPEN
-from tokenmill.sources.shapes import BadRecord
+from tokenmill.sources.shapes import BadRecord, is_message
 from tokenmill.sources.streams import CR, LF, find_byte, opened, utf8_blocks, whole_records
 from tokenmill.sources.types import BATCH_BYTES, SAMPLE_BYTES, FileLayout, InputFile, Lines
 
@@ -143,9 +145,9 @@ def parse(lines: Lines, options: ReadOptions) -> Iterator[Batch]:
         filled = starts < ends
         column = _parse_at_once(lines, starts[filled], ends[filled])
         if column is not None:
-            yield replace(
-                from_column(column, numbers[filled], options, is_checked=True), line_count=line_count
-            )
+            batch = from_column(column, numbers[filled], options, is_checked=True)
+            survey = survey_lines(lines, starts[filled], ends[filled], options)
+            yield replace(batch, line_count=line_count, survey=survey)
             return
     collector = Collector(layout, options)
     for start, end, number, is_refused in zip(
@@ -254,6 +256,11 @@ def _json_format(head: bytes, is_whole: bool, named: str | None) -> str:
     start, lines = head.lstrip()[:1], json_values.leading_lines(head, is_whole)
     records = sum(1 for value in json_values.sound_values([line for line in lines if line.startswith(b"{")]))
     if start == b"[":
+        first = next(json_values.sound_values(lines[:1]), None)
+        if (first and is_message(first[0])) or (
+            named == "jsonl" and re.match(rb'\s*\[ *\{ *"(role|from)"', head)
+        ):
+            return "jsonl"  # a list of messages on each line
         # In an array, at most the last record's line lacks its comma.
         is_closed = is_whole and head.rstrip().endswith(b"]")
         return "jsonl" if records > 1 or (records and not is_closed and len(lines) == 2) else "json"

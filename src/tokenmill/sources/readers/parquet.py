@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +16,9 @@ from tokenmill import storage
 from tokenmill.options import ReadOptions
 from tokenmill.sources.batch import Batch, refusal
 from tokenmill.sources.compression import decompress
-from tokenmill.sources.readers.arrow import arrow_faults, choose_columns, from_rows, is_needed
+from tokenmill.sources.readers.arrow import arrow_faults, from_rows
 from tokenmill.sources.readers.base import FilePart, FileStart, Reader
+from tokenmill.sources.readers.table_fields import choose_columns, is_needed
 from tokenmill.sources.streams import opened
 from tokenmill.sources.types import BATCH_BYTES, FileLayout, InputFile
 
@@ -25,6 +27,7 @@ _GAP_BYTES = 1 << 16  # unwanted bytes that cost less than another request
 # Dictionary encoding hides how long rows are, so sizes alone do not bound a batch.
 _MAX_ROWS = 1024
 
+_LONG_VALUE_BYTES = 100
 Footer = Any  # pyarrow.parquet.FileMetaData
 
 
@@ -222,7 +225,33 @@ def _inspect(start: FileStart, layout: FileLayout, options: ReadOptions) -> File
         with spooled(decompress(start.reopen(), layout.compression, file), file) as (_, metadata):
             pass
     with arrow_faults(file, "Parquet"):
-        return choose_columns(metadata.schema.to_arrow_schema(), layout, file, options)
+        return choose_columns(
+            metadata.schema.to_arrow_schema(), _stated_strings(metadata), layout, file, options
+        )
+
+
+def _stated_strings(metadata: Footer) -> dict[str, str]:
+    """Return a string from each column's statistics, so that columns which are not needed stay unread."""
+    samples: dict[str, str] = {}
+    for group in map(
+        metadata.row_group, range(0, metadata.num_row_groups, metadata.num_row_groups // 16 + 1)
+    ):
+        for column in map(group.column, range(group.num_columns)):
+            if column.physical_type != "BYTE_ARRAY":
+                continue
+            path, stated = (
+                "." + re.sub(r"\.list\.(element|item)", "", column.path_in_schema),
+                column.statistics,
+            )
+            if stated is not None and stated.has_min_max:
+                texts = [value.decode(errors="replace") for value in (stated.min_raw, stated.max_raw)]
+            else:  # writers leave out long values
+                size = column.total_uncompressed_size // max(column.num_values, 1)
+                texts = [f"(text of about {size:,} bytes)".ljust(min(size, 4096))] * (
+                    size > _LONG_VALUE_BYTES
+                )
+            samples[path] = max([samples.get(path, ""), *texts], key=len)
+    return samples
 
 
 def _read(

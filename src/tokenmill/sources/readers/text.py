@@ -1,14 +1,21 @@
 """Text and Markdown: a document a file, or one between delimiters."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tokenmill.options import ReadOptions
-from tokenmill.sources.batch import Batch, from_column, join_texts, offsets_of, refusal
+from tokenmill.sources import fields
+from tokenmill.sources.batch import Batch, Collector, Positions, from_column, join_texts, offsets_of, refusal
 from tokenmill.sources.readers.base import Reader
 from tokenmill.sources.streams import LF, find_byte, whole_records
-from tokenmill.sources.types import FileLayout, InputFile
+from tokenmill.sources.types import FieldSurvey, FileLayout, InputFile
+
+TEXT_DELIMITER = "--text-delimiter"  # the subject of the warning that names it
+_SEPARATOR_LINE = re.compile(rb"\n(<\|end_?of_?text\|>|</s>|<eos>)[ \t]*\n(?=\s*\S)")
 
 
 def _read(
@@ -27,15 +34,47 @@ def _read(
             if not delimiter:
                 return
         elif not delimiter:
-            yield from_column(join_texts([run]), np.array([line]), options)
+            batch = _batch(join_texts([run]), np.array([line]), layout, options)
+            yield replace(batch, survey=batch.survey + _separator_lines(run, source))
         else:
             documents = run.split(delimiter)
             texts = join_texts(documents if documents[-1] else documents[:-1])
             starts = offsets_of(texts)[:-1] + len(delimiter) * np.arange(len(texts))
             lines = line + np.searchsorted(find_byte(np.frombuffer(run, np.uint8), LF), starts)
-            yield from_column(texts, lines, options)
+            yield _batch(texts, lines, layout, options)
     if is_empty and not delimiter:
-        yield from_column(join_texts([b""]), np.array([1]), options)
+        yield _batch(join_texts([b""]), np.array([1]), layout, options)
+
+
+def _batch(texts: Any, lines: Positions, layout: FileLayout, options: ReadOptions) -> Batch:
+    batch = from_column(texts, lines, options)
+    if layout.mapped is None:
+        return batch
+    assert batch.texts is not None
+    collector, rejects = (
+        Collector(layout, options),
+        [(item.line, None, item.reason) for item in batch.rejects],
+    )
+    documents = [
+        (line, text, "") for line, text in zip(batch.line.tolist(), batch.texts.to_pylist(), strict=True)
+    ]
+    for line, text, reason in sorted([*rejects, *documents], key=lambda item: item[0]):
+        if text is None:
+            collector.reject(line, reason)
+        else:
+            collector.add({"text": text}, line, ())
+    return collector.take()
+
+
+def _separator_lines(document: bytes, source: InputFile) -> FieldSurvey:
+    if not (found := _SEPARATOR_LINE.search(document)):
+        return FieldSurvey()
+    separator = found[1].decode()
+    warning = (
+        f"{source.name} is read as one document, but has lines of {separator}. "
+        f"To cut it there, pass --text-delimiter '{separator}'."
+    )
+    return FieldSurvey(warnings=((TEXT_DELIMITER, warning),))
 
 
 def _with_line_feeds(blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -47,4 +86,10 @@ def _with_line_feeds(blocks: Iterator[bytes]) -> Iterator[bytes]:
     yield carried
 
 
-READER = Reader(suffixes={"text": (".txt", ".text", ".md", ".markdown", ".mdx", ".rst")}, read=_read)
+READER = Reader(
+    suffixes={"text": (".txt", ".text", ".md", ".markdown", ".mdx", ".rst")},
+    inspect=lambda start, layout, options: (
+        fields.choose([], layout, start.file, options) if options.map else layout
+    ),
+    read=_read,
+)

@@ -1,0 +1,113 @@
+"""Telling content from metadata, by a field's name and its value."""
+
+import re
+from enum import Enum
+from typing import Any
+
+from tokenmill.sources.keys import Field, fold, leaves
+from tokenmill.sources.shapes import FLAGS, LABELS, is_message
+
+LABEL_NAME = re.compile(
+    "(.*_)?(id|uu?id|ur[il]|link|source|date|time|timestamp|created|added|lang|language|label|category"
+    "|path|file|filename|name|author|license|split|hash|type)"
+)
+_METADATA_NAME = re.compile(
+    f"{LABEL_NAME.pattern}|(.*_)?(ids|urls|licenses|authors|categories|tags|dump|score|version|model|at|topic)"
+)
+_CONTENT_NAME = re.compile(
+    "(.*_)?(contexts?|passages?|choices|options|reasoning|rationale|explanation|solution|answers?|responses?"
+    "|input|output|instruction|question|prompt|completion|system|chosen|rejected|cot|thoughts?|thinking)"
+)
+_MEDIA_NAME = re.compile("(.*_)?(images?|img|audios?|videos?)(_(urls?|paths?|files?|bytes))?")
+_MEDIA = re.compile(r"(?i)data:(image|audio|video)/|\S+\.(png|jpe?g|gif|webp|wav|mp[34]|flac|ogg|webm)$")
+# Four words, or a run of a script that has no spaces.
+_PROSE = re.compile(r"(?:[^\W\d_]{2}\S{0,30}\s+(?:\S{1,30}\s+){0,2}){3}\S|[\u0e00-\u0eff\u3040-\u9fff]{8}")
+_NO_WORDS = re.compile(r"(?=\D*\d)[\d\s.,:;/%$+()eETZ-]*|(?i:true|false|n/?a|nan|null)")
+_ROLE_NAMES = frozenset({"system", "user", "assistant", "human", "gpt", "model", "tool", "prompter"})
+_TEXT_KEYS = frozenset({"text", "content", "value", "message", "body", "parts"})
+_LOOKED_AT = 8  # items of a list
+_LISTED = 20
+
+
+class Content(Enum):
+    PROSE = "text"
+    MESSAGES = "a conversation"
+    OBJECTS = "a list of objects"
+    MEDIA = "an image, audio or video"
+    FLAG = "a flag that says what to train on"
+
+
+def content_kind(field: Field, value: Any) -> Content | None:
+    """Say what kind of content a field seems to hold. None: it is metadata, or empty."""
+    name = fold(field[-1])
+    if name in FLAGS and name not in LABELS and str(value).lower() in ("true", "false", "0", "0.0"):
+        return Content.FLAG
+    if not isinstance(value, str | bytes | list) or not value:
+        return None
+    if (
+        any(_MEDIA_NAME.fullmatch(fold(key)) for key in field) and not _METADATA_NAME.fullmatch(name)
+    ) or _MEDIA_NAME.fullmatch(name):
+        return Content.MEDIA
+    items = value[:_LOOKED_AT] if isinstance(value, list) else [value]
+    if any(map(is_message, items)):
+        return Content.MESSAGES
+    if _METADATA_NAME.fullmatch(name):
+        return None
+    if any(isinstance(item, dict) for item in items):
+        return Content.OBJECTS
+    texts = [item[:1000] for item in items if isinstance(item, str) and item.strip()]
+    if any(_MEDIA.match(text) for text in texts) or isinstance(value, bytes):
+        return Content.MEDIA
+    if name in ("meta", "metadata") and all(text.startswith("{") for text in texts):
+        return None
+    is_nested_prose = any(content_kind(field, item) for item in items if isinstance(item, list))
+    if is_nested_prose or any(_PROSE.search(text) or _CONTENT_NAME.fullmatch(name) for text in texts):
+        return Content.PROSE
+    return None
+
+
+def weight(value: Any, depth: int = 0) -> int:
+    """Return about how much text a value holds."""
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, list | dict) and depth < 4:
+        items = list(value.values()) if isinstance(value, dict) else value[:_LOOKED_AT]
+        return sum(1 + weight(item, depth + 1) for item in items)
+    return 0
+
+
+def why_not_the_text(records: list[dict[Any, Any]], guess: Field) -> str | None:
+    """Say why the only likely field must not be taken for the whole document."""
+    name, found = ".".join(guess), [pair for record in records for pair in leaves(record)]
+    texts = [value for field, value in found if field == guess and isinstance(value, str) and value.strip()]
+    if 2 * sum(bool(_NO_WORDS.fullmatch(text)) for text in texts) > len(texts):
+        return f"it has no obvious text field: {name!r} holds numbers"
+    if 2 * sum(fold(text) in _ROLE_NAMES for text in texts) > len(texts):
+        return f"it has no obvious text field: {name!r} holds the names of roles"
+    if all(fold(record.get("role", record.get("from"))) in _ROLE_NAMES for record in records):
+        return "each record is one message. Put the messages of a conversation in one list"
+    lost: dict[str, int] = {}
+    for field, value in found:
+        kind = content_kind(field, value) if field != guess else None
+        if kind is Content.MESSAGES or (kind is Content.OBJECTS and _holds_text(value)):
+            return f"to read only {name!r} would lose {'.'.join(field)!r}"
+        if kind is Content.PROSE:
+            lost[".".join(field)] = lost.get(".".join(field), 0) + weight(value)
+    if texts and sum(lost.values()) > sum(map(len, texts)):
+        largest = max(lost, key=lost.__getitem__)
+        return f"to read only {name!r} would lose most of each record, such as {largest!r}"
+    return None
+
+
+def _holds_text(objects: list[Any]) -> bool:
+    return any(isinstance(item, dict) and not _TEXT_KEYS.isdisjoint(item) for item in objects[:_LOOKED_AT])
+
+
+def with_samples(records: list[dict[Any, Any]]) -> str:
+    """Return a line for each field, with the start of a value."""
+    samples: dict[str, str] = {}
+    for field, value in (pair for record in records for pair in leaves(record)):
+        if value not in (None, "") and len(samples) < _LISTED:
+            shown = repr(value[:200] if isinstance(value, str | bytes) else value)
+            samples.setdefault(".".join(field)[:60], shown[:60] + "…" * (len(shown) > 60))
+    return "".join(f"\n  {name!r}: {sample}" for name, sample in samples.items())

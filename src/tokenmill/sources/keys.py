@@ -1,0 +1,31 @@
+"""A record's keys: matching them loosely, walking them and listing them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+Field = tuple[str, ...]  # the keys that lead to a value
+
+
+def fold(key: Any) -> str:
+    return str(key).strip().casefold()
+
+
+def key_like(record: dict[Any, Any], name: str) -> Any:
+    """Return the record's own spelling of `name`, or None."""
+    if name in record:
+        return name
+    folded = fold(name)
+    return next((key for key in record if fold(key) == folded), None)
+
+
+def listed(names: Sequence[Any]) -> str:
+    shown = ", ".join(repr(str(name)[:60]) for name in names[:20]) or "none"
+    return shown + (f" and {len(names) - 20} more" if len(names) > 20 else "")
+
+
+def leaves(record: dict[Any, Any], above: Field = ()) -> Iterator[tuple[Field, Any]]:
+    for key, value in record.items():
+        if isinstance(value, dict) and value and len(above) < 3:
+            yield from leaves(value, (*above, str(key)))
+        else:
+            yield (*above, str(key)), value

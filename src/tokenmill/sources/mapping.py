@@ -1,0 +1,92 @@
+"""`--map`: making a record from another's fields. It is substitution, and nothing is evaluated."""
+
+import functools
+import json
+from typing import Any
+
+from tokenmill.sources.keys import Field, fold, key_like, listed
+from tokenmill.sources.shapes import SHARED_KEYS, BadRecord, Record, kind_of
+from tokenmill.values import FieldMap, split_template
+
+_split = functools.cache(split_template)
+
+
+def mapped_fields(field_map: FieldMap) -> list[str]:
+    return list(dict.fromkeys(name for _, template in field_map for name in _split(template)[1::2]))
+
+
+def makes_text(field_map: FieldMap) -> bool:
+    return field_map[0][0] == "text"
+
+
+def look_up(value: Any, name: str) -> tuple[Field, Any] | None:
+    """Return the keys that `a.b` stands for, and their value. A key may hold a dot, and `a.0` is an item."""
+    for head, rest in ((name, None), *((name[:at], name[at + 1 :]) for at, c in enumerate(name) if c == ".")):
+        if isinstance(value, list) and head.isdecimal() and int(head) < len(value):
+            key, inner = head, value[int(head)]
+        elif isinstance(value, dict) and (key := key_like(value, head)) is not None:
+            inner = value[key]
+        else:
+            continue
+        if rest is None:
+            return (str(key),), inner
+        if found := look_up(inner, rest):
+            return (str(key), *found[0]), found[1]
+    return None
+
+
+def _value(record: Record, name: str) -> Any:
+    if (found := look_up(record, name)) is None:
+        raise BadRecord(
+            f"the field {name!r}, which --map names, is missing (it has {listed(list(record))}). "
+            "Add it, or correct --map."
+        )
+    return found[1]
+
+
+def _written(record: Record, name: str) -> str:
+    value = _value(record, name)
+    if isinstance(value, str):
+        return value
+    try:
+        if value is None:
+            raise TypeError
+        return (
+            json.dumps(value, ensure_ascii=False)
+            if isinstance(value, list | dict | bool | bytes)
+            else str(value)
+        )
+    except TypeError:
+        raise BadRecord(
+            f"the field {name!r}, which --map names, is {kind_of(value)}. Make it text."
+        ) from None
+
+
+def apply_map(record: Any, field_map: FieldMap) -> Record:
+    if isinstance(record, str | bytes):
+        record = {"text": record}
+    elif isinstance(record, list):
+        record = {"messages": record}
+    elif not isinstance(record, dict):
+        raise BadRecord(f"it is {kind_of(record)}, which has no fields for --map. Mend or remove it.")
+    made = {key: value for key, value in record.items() if keeps(key, field_map)}
+    for key, template in field_map:
+        pieces = _split(template)
+        if len(pieces) == 3 and pieces[0] == pieces[2] == "":
+            made[key] = _value(record, pieces[1])
+            if made[key] is None and key in ("prompt", "completion", "messages"):
+                _written(record, pieces[1])
+        else:
+            made[key] = "".join(
+                _written(record, piece) if at % 2 else piece for at, piece in enumerate(pieces)
+            )
+    return made
+
+
+@functools.lru_cache(maxsize=1024)
+def keeps(key: Any, field_map: FieldMap) -> bool:
+    """Tell whether a field passes as it is, such as `tools` beside a mapped prompt."""
+    targets = dict(field_map)
+    if "text" in targets or fold(key) in targets or fold(key) in map(fold, mapped_fields(field_map)):
+        return False
+    return fold(key) in SHARED_KEYS or targets.keys() <= {"system", "tools"}
