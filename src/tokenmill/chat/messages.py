@@ -225,12 +225,12 @@ def _is_part(item: Any) -> bool:
     )
 
 
-def _text_of(part: dict[str, Any], number: int, other_kind: str = "text") -> str:
+def _text_of(part: dict[str, Any], number: int | None, other_kind: str = "text") -> str:
     kind = part.get("type") or "text"
     text = next((part[key] for key in ("text", "value", "content", other_kind) if key in part), None)
     if kind not in (*_TEXT_PARTS, other_kind) or not isinstance(text, str):
         raise BadRecord(
-            f"message {number} has a content part without text "
+            f"{f'message {number}' if number else 'the system prompt'} has a content part without text "
             f"({repr(part.get('type') or list(part))[:40]}). Only text can be tokenized: remove the part or "
             "the record"
         )
@@ -243,4 +243,4 @@ def parse_system(value: Any) -> str:
         value = value.get("parts", value.get("content", [value]))
     if not isinstance(value, list):
         return as_text(value, "system") if value else ""
-    return "".join(item if isinstance(item, str) else _text_of(without_nulls(item), 0) for item in value)
+    return "".join(item if isinstance(item, str) else _text_of(without_nulls(item), None) for item in value)

@@ -139,8 +139,7 @@ class Renderer:
                 continue
             start = conversation._replace(messages=conversation.messages[: number + 1])
             own = whole if number + 1 == len(conversation.messages) else self._lay_out(start)
-            chosen = self._chosen(own.plan, "last")
-            covered = {number}.union(*(own.plan.turns[at].messages for at in chosen))
+            chosen, covered = _last_turns(own.plan)
             done |= covered
             of_messages = {loss for loss in losses if loss[1] in covered and loss[0] in _MESSAGE_LOSSES}
             losses -= of_messages - own.plan.losses
@@ -225,6 +224,20 @@ class Renderer:
             is_blank = not "".join(message.content).strip()
             return message._replace(content=("text", *message.content[1:])) if is_blank else message
         return message if (message.content or "").strip() else message._replace(content="text")
+
+
+def _last_turns(plan: _Plan) -> tuple[list[int], set[int]]:
+    """Return the turns of the last answer and of all that shares a turn with it, and their messages.
+
+    A message may lie in two turns: its call before a tool's result, and its text after.
+    """
+    chosen: list[int] = []
+    covered = {plan.last_answer}
+    for at, turn in reversed(list(enumerate(plan.turns))):
+        if turn.messages & covered:
+            chosen.insert(0, at)
+            covered |= turn.messages
+    return chosen, covered
 
 
 def _same_turns(own: _Rendering, chosen: Sequence[int], longer: _Rendering) -> list[int]:

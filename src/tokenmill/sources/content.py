@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any
 
 from tokenmill.sources.keys import Field, fold, leaves
-from tokenmill.sources.shapes import FLAGS, LABELS, is_message
+from tokenmill.sources.shapes import ASKED, FLAGS, LABELS, is_message
 
 LABEL_NAME = re.compile(
     "(.*_)?(id|uu?id|ur[il]|link|source|date|time|timestamp|created|added|lang|language|label|category"
@@ -16,14 +16,14 @@ _METADATA_NAME = re.compile(
 )
 _CONTENT_NAME = re.compile(
     "(.*_)?(contexts?|passages?|choices|options|reasoning|rationale|explanation|solution|answers?|responses?"
-    "|input|output|instruction|question|prompt|completion|system|chosen|rejected|cot|thoughts?|thinking)"
+    "|input|output|instruction|question|prompt|completions?|system|chosen|rejected|cot|thoughts?|thinking)"
 )
 _MEDIA_NAME = re.compile("(.*_)?(images?|img|audios?|videos?)(_(urls?|paths?|files?|bytes))?")
 _MEDIA = re.compile(r"(?i)data:(image|audio|video)/|\S+\.(png|jpe?g|gif|webp|wav|mp[34]|flac|ogg|webm)$")
 # Four words, or a run of a script that has no spaces.
 _PROSE = re.compile(r"(?:[^\W\d_]{2}\S{0,30}\s+(?:\S{1,30}\s+){0,2}){3}\S|[\u0e00-\u0eff\u3040-\u9fff]{8}")
 _NO_WORDS = re.compile(r"(?=\D*\d)[\d\s.,:;/%$+()eETZ-]*|(?i:true|false|n/?a|nan|null)")
-_ROLE_NAMES = frozenset({"system", "user", "assistant", "human", "gpt", "model", "tool", "prompter"})
+_ROLE_NAMES = frozenset({"system", "user", "assistant", "human", "gpt", "bot", "model", "tool", "prompter"})
 _TEXT_KEYS = frozenset({"text", "content", "value", "message", "body", "parts"})
 _LOOKED_AT = 8  # items of a list
 _LISTED = 20
@@ -93,8 +93,10 @@ def why_not_the_text(records: list[dict[Any, Any]], guess: Field) -> str | None:
             return f"to read only {name!r} would lose {'.'.join(field)!r}"
         if kind is Content.PROSE:
             lost[".".join(field)] = lost.get(".".join(field), 0) + weight(value)
+    largest = max(lost, key=lost.__getitem__, default=None)
+    if largest and fold(guess[-1]) in ASKED:
+        return f"to read only {name!r} would lose {largest!r}"
     if texts and sum(lost.values()) > sum(map(len, texts)):
-        largest = max(lost, key=lost.__getitem__)
         return f"to read only {name!r} would lose most of each record, such as {largest!r}"
     return None
 

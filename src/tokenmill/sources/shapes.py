@@ -104,7 +104,7 @@ def _pair(asked: str, answered: str, *value_types: type) -> RecordShape:
 # Joined to the question.
 _PAIR_EXTRAS = {"instruction": ("input", "context"), "question": ("context",), "query": ("context",)}
 _USUAL_PAIRS = (("prompt", "completion"), ("question", "answer"), ("instruction", "output"))
-_ASKED = ("instruction", "prompt", "question", "query", "problem", "input")
+ASKED = ("instruction", "prompt", "question", "query", "problem", "input")
 _ANSWERED = ("response", "output", "completion", "solution", "answer")
 
 # The first that fits a record is its shape.
@@ -113,7 +113,7 @@ SHAPES = (
     _turns_in("conversations", list, str),
     _turns_in("conversation", list),
     *(_pair(*keys, object) for keys in _USUAL_PAIRS),
-    *(_pair(*keys, str, list) for keys in itertools.product(_ASKED, _ANSWERED) if keys not in _USUAL_PAIRS),
+    *(_pair(*keys, str, list) for keys in itertools.product(ASKED, _ANSWERED) if keys not in _USUAL_PAIRS),
     _pair("human", "assistant", str),
     _pair("user", "assistant", str),
     _turns_in("contents", list),
@@ -186,7 +186,7 @@ def preference_advice(record: Record) -> str | None:
     turns = record[shape.keys[0]] if shape else None
     if shape and not (isinstance(turns, list) and turns and _role_of(turns[-1]) in ("user", "human")):
         return None
-    asked = shape.keys[0] if shape else first_filled(record, _ASKED)
+    asked = shape.keys[0] if shape else first_filled(record, ASKED)
     if isinstance(chosen, list) and (
         not asked or (chosen and _role_of(chosen[0]) in ("system", "user", "human"))
     ):

@@ -8,7 +8,7 @@ from tokenmill.options import ReadOptions
 from tokenmill.sources import shapes
 from tokenmill.sources.content import Content, content_kind, weight
 from tokenmill.sources.fields import conversation
-from tokenmill.sources.keys import Field, fold, leaves
+from tokenmill.sources.keys import Field, fold, key_like, leaves
 from tokenmill.sources.mapping import keeps, look_up
 from tokenmill.sources.types import MOST_FIELDS, FieldSurvey, FileLayout
 
@@ -70,7 +70,8 @@ class Surveyor:
         if layout.is_chat:
             kept = {key: folded[key] for key in folded if not self._map or keeps(key, self._map)}
             shape = shapes.find_shape(kept)
-            read += [(key,) for key in _read_keys(kept, shape, is_mapped=bool(self._map))]
+            own_keys = _read_keys(kept, shape, is_mapped=bool(self._map))
+            read += [(key_like(record, key),) for key in own_keys]
         elif not self._map:
             read.append(layout.field or ("text",))
         name = shape.name if shape else "--map" if self._map else "text"
