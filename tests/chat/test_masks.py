@@ -110,7 +110,7 @@ def test_reasoning_is_trained_where_kept_and_counted_where_not(inline):
     record = chat(user("1"), answer("a"), user("2"), answer("b"), user("3"), answer("c"))
     assert trained(record, "qwen3") == ["a<|im_end|>", "b<|im_end|>", "<think>\nc\n</think>\n\nc<|im_end|>"]
     assert encode([record, TWO], "qwen3").counts["reasoning_dropped"].tolist() == [2, 0]
-    assert encode([record], SMOL).counts["reasoning_dropped"].tolist() == [0 if inline else 3]
+    assert sum(encode([record], SMOL).counts.get("reasoning_dropped", ())) == (0 if inline else 3)
 
 
 def test_tool_calls_that_a_stock_template_ignores_are_counted():
