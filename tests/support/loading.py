@@ -19,11 +19,11 @@ def write_raw(path, tokens, dtype="<u4"):
     return path
 
 
-def numbered(folder, rows, source=0, seq_len=3):
+def numbered(folder, rows, source=0, seq_len=3, eod=None):
     """A dataset in which every token of a row is `source * SOURCE_SPAN + row`."""
     tokens = np.repeat(source * SOURCE_SPAN + np.arange(rows), seq_len + 1)
     path = write_raw(folder / f"source{source}-{rows}-{seq_len}" / "train.bin", tokens)
-    return tokenmill.open(path, seq_len=seq_len, dtype="uint32")
+    return tokenmill.open(path, seq_len=seq_len, dtype="uint32", eod=eod)
 
 
 def row_ids(batches):

@@ -87,18 +87,23 @@ def _read_planes(data: Rows, rows: Ints, shift: bool, with_bounds: bool, dtype: 
     return planes
 
 
+def running_positions(begins: Flags, dtype: DTypeLike) -> Array:
+    """Count from 0 wherever a segment begins, as one does at the start of each row."""
+    starts = np.flatnonzero(begins)
+    steps = _filled((begins.size,), 1, dtype)
+    steps[starts] = 1 - np.diff(starts, prepend=-1)
+    return np.cumsum(steps, dtype=dtype, out=steps).reshape(begins.shape)
+
+
 def _extra(name: str, begins: Flags, padding: Flags, dtype: DTypeLike) -> Array:
+    if name == "position_ids":
+        return running_positions(begins, dtype)
     bounds = np.append(np.flatnonzero(begins), begins.size).astype(np.int32)
     if name == "cu_seqlens":
         return bounds
     starts = bounds[:-1]
     rows, columns = np.divmod(starts, begins.shape[1])
-    # Both are running sums that jump where a segment begins.
-    if name == "position_ids":
-        steps = _filled((begins.size,), 1, dtype)
-        steps[starts] = 1 - np.diff(starts, prepend=-1)
-    else:
-        numbers = np.arange(1, len(starts) + 1) - np.flatnonzero(columns == 0)[rows]
-        steps = _filled((begins.size,), 0, dtype)
-        steps[starts] = np.diff(np.where(padding[rows, columns], 0, numbers), prepend=0)
+    numbers = np.arange(1, len(starts) + 1) - np.flatnonzero(columns == 0)[rows]
+    steps = _filled((begins.size,), 0, dtype)
+    steps[starts] = np.diff(np.where(padding[rows, columns], 0, numbers), prepend=0)
     return np.cumsum(steps, dtype=dtype, out=steps).reshape(begins.shape)

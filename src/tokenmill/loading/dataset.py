@@ -14,6 +14,7 @@ from tokenmill.dataset.columns import Array, Column, Ints, extents
 from tokenmill.dataset.split import END, OpenedSplit, Split
 from tokenmill.dataset.spool import Spool
 from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.loading import callers
 from tokenmill.loading.rows import Rows
 
 _ITEMS_A_READ = 64
@@ -85,7 +86,17 @@ class Documents(_Indexed):
         return np.split(self._data.tokens.gather(starts, lengths), np.cumsum(lengths))[:-1]
 
 
-class Dataset(_Indexed):
+class NotForSFTTrainer:
+    """`SFTTrainer` asks a dataset only for its class, and would answer "must be a Dataset, got Dataset"."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if callers.is_asked_by_sft_trainer():
+            raise UsageError(f"SFTTrainer needs rows with labels. {callers.USE_CAUSAL_LM}.")
+        return type(self)
+
+
+class Dataset(_Indexed, NotForSFTTrainer):
     """One split, as rows of `row_len` token ids. A stream that was given no `seq_len` holds documents."""
 
     def __init__(self, opened: OpenedSplit, rows: Rows | None) -> None:
@@ -102,6 +113,12 @@ class Dataset(_Indexed):
 
     def _read(self, indices: Ints) -> Any:
         return self._rows.tokens(self._rows.locate(indices)) if self._rows else self.documents._read(indices)
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Array]:
+        fetcher = callers.calling_fetcher()
+        if fetcher is not None and fetcher.dataset is self and callers.is_read_for_dict_collator():
+            raise UsageError(f"Trainer's collator needs rows with labels. {callers.USE_CAUSAL_LM}.")
+        return super().__getitems__(indices)
 
     def __repr__(self) -> str:
         # Grain compares this when it restores a checkpoint, so it holds no path and must not change.

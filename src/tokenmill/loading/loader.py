@@ -1,21 +1,25 @@
 """`Loader`: one rank's batches, in an order that any number of ranks can continue."""
 
-import os
+import copy
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tokenmill.dataset.columns import Ints
 from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.loading import callers
+from tokenmill.loading.blend import Blend
 from tokenmill.loading.collate import EXTRAS, TrainingBatch, read_batch
-from tokenmill.loading.dataset import Dataset, rows_of
-from tokenmill.loading.mixture import Mixture
+from tokenmill.loading.dataset import Dataset, NotForSFTTrainer
+from tokenmill.loading.mixture import Mixture, blend_of
+from tokenmill.loading.ranks import choose_rank, find_launch, process_group
 from tokenmill.loading.rows import Rows
-from tokenmill.loading.sampler import MixtureSource, Order, continued
-from tokenmill.loading.state import match_sources, read_state, write_state
+from tokenmill.loading.sampler import Order
+from tokenmill.loading.state import read_state, write_state
 from tokenmill.values import check_choice, optional_number, whole_number
 
 T = TypeVar("T")
@@ -48,7 +52,7 @@ class RankReader:
         )
 
 
-class Loader:
+class Loader(NotForSFTTrainer):
     """Delivers shuffled training batches, and resumes exactly on any number of ranks.
 
     A batch holds `input_ids` and `labels`: int32 arrays of `[batch_size, seq_len]`, which the caller owns.
@@ -58,11 +62,12 @@ class Loader:
         data: A dataset from `tokenmill.open`, or a `Mixture`.
         batch_size: Rows in each batch of this rank.
         seed: Picks the shuffle. It must be the same on every rank.
-        rank: This process's data-parallel rank. By default torchrun's `RANK`, else 0.
-        world_size: The number of data-parallel ranks. By default torchrun's `WORLD_SIZE`, else 1.
+        rank: This process's data-parallel rank. By default the process group's, else the launcher's.
+        world_size: The number of data-parallel ranks. By default found in the same way, else 1.
         epochs: How often every row is delivered. By default there is no end.
         shuffle: False keeps each dataset's rows in their stored order.
-        shift: False leaves the labels in line with the inputs, for a model that shifts them itself.
+        shift: By default labels are the next tokens. False leaves them in line with the inputs, for a model
+            that shifts them itself, as those of Hugging Face do.
         extras: Further keys of a batch: `position_ids`, `segment_ids`, `cu_seqlens`.
 
     Example:
@@ -81,16 +86,23 @@ class Loader:
         world_size: int | None = None,
         epochs: int | None = None,
         shuffle: bool = True,
-        shift: bool = True,
-        extras: Iterable[str] = (),
+        shift: bool | None = None,
+        extras: Iterable[str] | None = None,
     ) -> None:
         self._batch_size = whole_number("batch_size", batch_size, 1)
         self._epochs = optional_number("epochs", epochs, 1)
-        self._inputs = _inputs_of(data)
+        self._blend = blend_of(data)
         names = (extras,) if isinstance(extras, str) else tuple(extras or ())
-        _check_extras(names, self._inputs)
-        order = Order(seed=whole_number("seed", seed), shuffle=bool(shuffle), sources=self._sources())
-        self._reader = RankReader(order, {}, *_find_rank(rank, world_size), bool(shift), names)
+        _check_extras(names, self._blend)
+        if extras is None:
+            _warn_of_packed_conversations(self._blend)
+        order = Order(seed=whole_number("seed", seed), shuffle=bool(shuffle), sources=self._blend.sources)
+        self._given_rank, self._launch = (rank, world_size), find_launch()
+        place = choose_rank(rank, world_size, self._launch)
+        self._reader = RankReader(order, {}, *place, shift is None or bool(shift), names)
+        self._doubts_shift, self._doubts_launch = shift is None, world_size is None and rank is None
+        self._loads = 0  # how many states were loaded
+        self._worker_loops: Any = None  # the `WorkerLoops` that all its TorchLoaders share
         self._continue(order, 0)
 
     @property
@@ -101,26 +113,46 @@ class Loader:
     def batch(self, step: int) -> TrainingBatch:
         """Return this rank's batch at any step, counted from 0. The loader's own place does not move."""
         step = whole_number("step", step)
+        self._follow_process_group()
         if not 0 <= step < self._reader.order.steps:
             raise IndexError(f"step {step:,} is out of range for a run of {self._reader.order.steps:,} steps")
         return self._reader.batch(step)
 
     def __len__(self) -> int:
-        if self._epochs is None:
+        self._follow_process_group()
+        # Without a length Lightning reads one batch ahead, and its checkpoints would count that batch.
+        if self._epochs is None and not callers.is_asked_by_lightning_fetcher():
             raise TypeError("a Loader with epochs=None has no end, and so no length")
         return self._reader.order.steps
 
     def __bool__(self) -> bool:
         return True
 
+    def __getitems__(self, indices: object) -> NoReturn:
+        raise UsageError(
+            f"Trainer and DataLoader take rows, and a Loader gives batches. {callers.USE_CAUSAL_LM}."
+        )
+
     def __iter__(self) -> Iterator[TrainingBatch]:
-        return self._deliver(RankReader.batch)
+        return self._begin_loop(callers.find_consumer())._deliver(RankReader.batch)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last batch delivered, as plain JSON values.
 
         It is the same on every rank.
         """
+        self._follow_process_group()
+        if self._worker_loops and self._worker_loops.have_read(self):
+            raise TokenmillError(
+                "A DataLoader's workers delivered this loader's batches, so it does not know its place. "
+                "Loop over the TorchLoader itself, or save the state of a torchdata StatefulDataLoader."
+            )
+        # A StatefulDataLoader inside accelerate's is asked before the next batch is read.
+        if self._is_read_ahead and not self._ran_out and not callers.is_called_from("torchdata."):
+            raise TokenmillError(
+                "accelerate has read ahead of the training step, so a resume from this state would skip "
+                "batches. Leave the loader out of accelerator.prepare: it shards and prefetches by itself."
+            )
         return write_state(self._reader.order, self._step)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -133,82 +165,128 @@ class Loader:
                     f"This state was saved with {key}={was}, and the loader has {key}={now}. "
                     f"Pass {key}={was} to go on in the same order."
                 )
+        self._follow_process_group()
         self._continue(saved, step)
+        self._loads += 1
 
-    def _sources(self) -> list[MixtureSource]:
-        return [MixtureSource(name, rows.geometry) for name, (rows, _) in self._inputs.items()]
+    def __getstate__(self) -> dict[str, Any]:
+        self._follow_process_group()  # a spawned worker cannot see it
+        return vars(self)
 
     def _continue(self, order: Order, step: int) -> None:
-        sources, numbers = match_sources(order.sources, self._sources())
-        weights, data = [0.0] * len(sources), {}
-        for number, (rows, weight) in zip(numbers, self._inputs.values(), strict=True):
-            data[number], weights[number] = rows, weight
-        order = continued(
-            replace(order, sources=sources),
-            step,
-            weights,
-            self._batch_size,
-            self._reader.world_size,
-            self._epochs,
+        following, data = self._blend.continue_order(
+            order, step, self._batch_size, self._reader.world_size, self._epochs
         )
-        self._reader = replace(self._reader, order=order, data=data, _ahead=None)
-        self._step, self._ran_out = step, False
+        self._reader = replace(self._reader, order=following, data=data, _ahead=None)
+        self._origin = order, step
+        self._step, self._ran_out, self._is_read_ahead = step, False, False
+
+    def _start_over(self) -> None:
+        self._continue(self._reader.order, 0)
+
+    def _follow_process_group(self) -> None:
+        """Take the rank from a process group that began after the loader was made, as Lightning's does."""
+        group = process_group()
+        if group is None or group == self._launch or self._given_rank[1] is not None:
+            return
+        rank, world_size = choose_rank(*self._given_rank, group)
+        self._launch = group
+        if (rank, world_size) != (self._reader.rank, self._reader.world_size):
+            # Planned again from where it began, so that all ranks agree, whatever each took itself for.
+            step, self._reader = self._step, replace(self._reader, rank=rank, world_size=world_size)
+            self._continue(*self._origin)
+            self._step = min(step, self._reader.order.steps)
+
+    def _begin_loop(self, consumer: callers.Consumer, *, is_one_of_several: bool = False) -> "Loader":
+        """Refuse a loop that would go wrong, and return the loader that delivers it."""
+        self._follow_process_group()
+        _check_consumer(consumer, self._reader)
+        self._warn_of_defaults()
+        if consumer.evaluates:
+            fresh = copy.copy(self)
+            fresh._start_over()
+            return fresh
+        if consumer.resumes and not self._loads:
+            callers.warn(
+                "Lightning resumes from a checkpoint, but this loader got no state, so it repeats its first "
+                "batches. Give Lightning the TorchLoader itself, not a DataLoader around it."
+            )
+        # Saved at the end of an epoch. Lightning would count an empty loop as the next one.
+        if consumer.resumes and self._step == self._reader.order.steps and not is_one_of_several:
+            self._ran_out = True
+        if self._worker_loops and self._worker_loops.have_read(self):
+            callers.warn(
+                "This loop repeats the batches that a DataLoader's workers have delivered, since their "
+                "progress does not reach the loader. Loop over it in one way only."
+            )
+        if self._is_read_ahead and not self._ran_out:
+            callers.warn(
+                "This loop skips the batches that accelerate had read ahead when the last one was left. "
+                "Leave the loader out of accelerator.prepare: it shards and prefetches by itself."
+            )
+        if self._ran_out:
+            self._start_over()
+        self._is_read_ahead = consumer.reads_ahead
+        return self
+
+    def _warn_of_defaults(self) -> None:
+        if self._doubts_shift and "transformers.modeling_utils" in sys.modules:
+            self._doubts_shift = False
+            callers.warn(
+                "These labels are already shifted, and a Hugging Face model that is given labels= shifts "
+                "them again. Pass shift=False to the Loader for such a model, or use "
+                "tokenmill.torch.CausalLMDataset. If you compute the loss yourself, pass shift=True."
+            )
+        if self._doubts_launch and self._launch.scheduler_variable and self._reader.world_size > 1:
+            self._doubts_launch = False
+            callers.warn(
+                f"This loader gives rank {self._reader.rank}'s share of the rows, since "
+                f"{self._launch.scheduler_variable} is {self._reader.world_size}. If the tasks do not train "
+                "one model together, pass world_size=1. If they do, passing that number ends this warning."
+            )
 
     def _deliver(
         self, fetch: Callable[[RankReader, int], T], offset: int = 0, stride: int = 1
     ) -> Iterator[T]:
         """Yield the step at `offset` of every `stride` steps. They all count as delivered when it is."""
-        if self._ran_out:
-            self._continue(self._reader.order, 0)
-
-        def batches() -> Iterator[T]:
-            while self._step + offset < (steps := self._reader.order.steps):
-                batch = fetch(self._reader, self._step + offset)
-                self._step = min(self._step + stride, steps)
-                # Not only below: a loop that counts to `len(loader)` never asks for one batch more.
-                self._ran_out = self._step + offset >= steps
-                yield batch
-            self._ran_out = True
-
-        return batches()
+        while self._step + offset < (steps := self._reader.order.steps):
+            batch = fetch(self._reader, self._step + offset)
+            self._step = min(self._step + stride, steps)
+            # Not only below: a loop that counts to `len(loader)` never asks for one batch more.
+            self._ran_out = self._step + offset >= steps
+            yield batch
+        self._ran_out = True
 
 
-def _inputs_of(data: Dataset | Mixture) -> dict[str | None, tuple[Rows, float]]:
-    if not isinstance(data, Mixture):
-        return {None: (rows_of(data, "The dataset"), 1.0)}
-    # Sorted, so that ranks agree even if they list the sources in different orders.
-    return {name: (rows_of(data.datasets[name], name), data.weights[name]) for name in sorted(data.datasets)}
+def _check_consumer(consumer: callers.Consumer, reader: RankReader) -> None:
+    if consumer.shards and reader.world_size > 1:
+        raise UsageError(
+            f"This loader gives one of {reader.world_size} ranks its share, and accelerate would divide that "
+            "again, so that most rows were never seen. Leave the loader out of accelerator.prepare, or use "
+            "tokenmill.torch.CausalLMDataset, which accelerate and Trainer shard by themselves."
+        )
+    if consumer.slices and "cu_seqlens" in reader.extras:
+        raise UsageError(
+            "accelerate would cut cu_seqlens to the batch size. Leave the loader out of accelerator.prepare."
+        )
 
 
-def _check_extras(extras: tuple[str, ...], inputs: Mapping[str | None, tuple[Rows, float]]) -> None:
+def _warn_of_packed_conversations(blend: Blend) -> None:
+    if any(rows.data.row_ends is not None and rows.data.mask is not None for rows in blend.rows.values()):
+        callers.warn(
+            "These rows hold several conversations each, which attend to one another unless the model gets "
+            "their bounds. Pass extras=['position_ids'] or others that it takes, or use "
+            "tokenmill.torch.CausalLMDataset for a Hugging Face model. To go without bounds, pass extras=[]."
+        )
+
+
+def _check_extras(extras: tuple[str, ...], blend: Blend) -> None:
     for extra in extras:
         check_choice("Each entry of extras", extra, EXTRAS)
-        for name, (rows, _) in inputs.items():
+        for name, rows in blend.rows.items():
             if not rows.knows_bounds:
                 raise UsageError(
                     f"{extra} needs the bounds of documents, and the files of "
                     f"{'the dataset' if name is None else repr(name)} do not keep them. "
                     "Open it with eod=, the id of the separator."
                 )
-
-
-def _find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    launched = _from_environment("WORLD_SIZE")
-    if world_size is None:
-        world_size = 1 if launched is None else launched
-    world_size = whole_number("world_size", world_size, 1)
-    if rank is None:
-        # The launcher's rank is the data-parallel one only if its world is the data-parallel world.
-        rank = 0 if world_size == 1 else _from_environment("RANK") if world_size == launched else None
-    if rank is None:
-        raise UsageError(f"Pass rank=, this process's place among the {world_size} data-parallel ranks.")
-    if whole_number("rank", rank, 0) >= world_size:
-        raise UsageError(f"rank must be below world_size, which is {world_size}, not {rank}.")
-    return int(rank), world_size
-
-
-def _from_environment(name: str) -> int | None:
-    value = os.environ.get(name, "").strip()
-    if value and not value.isdecimal():
-        raise UsageError(f"The environment variable {name} must be a whole number, not {value!r}.")
-    return int(value) if value else None

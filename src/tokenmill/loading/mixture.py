@@ -5,10 +5,13 @@ import numbers
 from collections.abc import Mapping
 
 from tokenmill.errors import UsageError
-from tokenmill.loading.dataset import Dataset, rows_of
+from tokenmill.loading import callers
+from tokenmill.loading.blend import Blend
+from tokenmill.loading.dataset import Dataset, NotForSFTTrainer, rows_of
+from tokenmill.values import Count, parse_count
 
 
-class Mixture:
+class Mixture(NotForSFTTrainer):
     """Draws rows from several datasets in fixed proportions. Give it to a `Loader`.
 
     Args:
@@ -40,8 +43,37 @@ class Mixture:
         rows = tokens / self.seq_len
         return {name: rows * weight / len(self.datasets[name]) for name, weight in self.weights.items()}
 
+    def __len__(self) -> int:
+        # Trainer takes a TypeError for "no length", and would go on to fail with a message of its own.
+        error = UsageError if callers.is_called_from("transformers.trainer") else TypeError
+        raise error(
+            "A Mixture has no length. Give it to a tokenmill.Loader, or for Trainer and DataLoader "
+            "to tokenmill.torch.CausalLMDataset(mixture, tokens=...)."
+        )
+
+    def __bool__(self) -> bool:
+        return True
+
     def __repr__(self) -> str:
         return f"Mixture({', '.join(f'{name}: {weight:.4g}' for name, weight in self.weights.items())})"
+
+
+def blend_of(data: Dataset | Mixture) -> Blend:
+    if not isinstance(data, Mixture):
+        return Blend({None: rows_of(data, "The dataset")}, {None: 1.0})
+    # Sorted, so that ranks agree even if they list the sources in different orders.
+    names = sorted(data.datasets)
+    return Blend(
+        {name: rows_of(data.datasets[name], name) for name in names},
+        {name: data.weights[name] for name in names},
+    )
+
+
+def count_tokens(name: str, value: Count) -> int:
+    try:
+        return parse_count(name, value)
+    except UsageError:  # which speaks of a flag
+        raise UsageError(f"{name} takes a count of tokens, such as 500e6 or '1.5B', not {value!r}.") from None
 
 
 def _is_amount(value: object) -> bool:

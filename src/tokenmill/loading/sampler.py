@@ -82,10 +82,11 @@ class Order:
         positions = starts[:, None] + offsets
         is_real = (positions < end) & (offsets < pace.rows)
         sources, rows = np.full_like(positions, FILLER), np.zeros_like(positions)
-        sources[is_real], rows[is_real] = self._locate(positions[is_real])
+        sources[is_real], rows[is_real] = self.locate(positions[is_real])
         return sources, rows
 
-    def _locate(self, positions: Ints) -> tuple[Ints, Ints]:
+    def locate(self, positions: Ints) -> tuple[Ints, Ints]:
+        """Return the source and the row at each global position."""
         sources, rows = np.empty_like(positions), np.empty_like(positions)
         mix_numbers = np.searchsorted([mix.position for mix in self.mixes], positions, side="right") - 1
         for number, chosen in grouped(mix_numbers):

@@ -3,29 +3,26 @@
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import torch
 
-from tokenmill.errors import TokenmillError, UsageError, import_extra
+from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.loading import callers
+from tokenmill.loading.dataset import NotForSFTTrainer
 from tokenmill.loading.loader import Loader, RankReader
 from tokenmill.loading.state import read_state
+from tokenmill.torch.workers import WorkerLoops
 from tokenmill.values import whole_number
-
-if TYPE_CHECKING:
-    import torch
-else:
-    torch = import_extra("torch", "torch", "tokenmill.torch")
-
-__all__ = ["TorchLoader"]
 
 _Tensors = dict[str, torch.Tensor]
 
 
-class TorchLoader(torch.utils.data.IterableDataset[_Tensors]):
+class TorchLoader(NotForSFTTrainer, torch.utils.data.IterableDataset[_Tensors]):
     """Batches of int64 tensors; `cu_seqlens` is int32, as attention kernels want it.
 
-    Iterate over it directly, or give it to torchdata's `StatefulDataLoader` with `batch_size=None`.
+    Iterate over it, or give it to Lightning, or to torchdata's `StatefulDataLoader` with `batch_size=None`.
 
     Args:
         loader: Where the batches come from. Its state counts those delivered here, not those read ahead.
@@ -49,6 +46,13 @@ class TorchLoader(torch.utils.data.IterableDataset[_Tensors]):
         self._device = torch.device("cpu" if device is None else device)
         wants_pinning = self._device.type == "cuda" if pin_memory is None else pin_memory
         self._pins = wants_pinning and torch.cuda.is_available()
+        self._worker_loops: WorkerLoops = loader._worker_loops or WorkerLoops()
+        loader._worker_loops = self._worker_loops
+        self._consumer_at_spawn = callers.Consumer()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A forked worker has the call stack of the loop that started it, and a spawned one has not.
+        return vars(self) | {"_consumer_at_spawn": callers.find_consumer()}
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -57,19 +61,31 @@ class TorchLoader(torch.utils.data.IterableDataset[_Tensors]):
         return True
 
     def __iter__(self) -> Iterator[_Tensors]:
-        worker = torch.utils.data.get_worker_info()
-        if worker is not None:  # a DataLoader asks its workers in turn, and reads ahead by itself
-            return self._loader._deliver(self._read, worker.id, worker.num_workers)
+        if callers.is_read_for_dict_collator() and callers.calling_fetcher().dataset is self:
+            raise UsageError(f"Trainer takes rows, and a TorchLoader gives batches. {callers.USE_CAUSAL_LM}.")
+        consumer = callers.find_consumer()
+        if torch.utils.data.get_worker_info() is not None:
+            if self._device.type != "cpu":
+                raise UsageError(
+                    f"A DataLoader's workers cannot put batches on {self._device}. Leave out device=, or "
+                    "loop over the TorchLoader itself, which reads ahead without workers."
+                )
+            consumer = self._consumer_at_spawn if consumer == callers.Consumer() else consumer
+            # A DataLoader asks its workers in turn, and reads ahead by itself.
+            return self._worker_loops.deliver(self._loader, consumer, self._read)
+        loader = self._loader._begin_loop(consumer)
         if not self._prefetch:
-            return self._loader._deliver(lambda reader, step: self._moved(self._read(reader, step)))
-        return self._read_ahead()
+            return loader._deliver(lambda reader, step: self._moved(self._read(reader, step)))
+        return self._read_ahead(loader)
 
     def state_dict(self) -> dict[str, Any]:
         return self._loader.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._loader.load_state_dict(state)
         worker = torch.utils.data.get_worker_info()
+        if worker is not None:
+            self._worker_loops.note_inherited(self._loader)
+        self._loader.load_state_dict(state)
         # Workers stop at different steps, so each would begin the change at another one.
         if (
             worker is not None
@@ -88,7 +104,7 @@ class TorchLoader(torch.utils.data.IterableDataset[_Tensors]):
     def _moved(self, tensors: _Tensors) -> _Tensors:
         return {key: tensor.to(self._device, non_blocking=self._pins) for key, tensor in tensors.items()}
 
-    def _read_ahead(self) -> Iterator[_Tensors]:
+    def _read_ahead(self, loader: Loader) -> Iterator[_Tensors]:
         # A new thread starts on GPU 0, and pinning there would cost every rank a context on it.
         gpu = self._device.index if self._device.type == "cuda" else None
         gpu = torch.cuda.current_device() if self._pins and gpu is None else gpu
@@ -109,4 +125,4 @@ class TorchLoader(torch.utils.data.IterableDataset[_Tensors]):
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
 
-        return until_closed(self._loader._deliver(fetch))
+        return until_closed(loader._deliver(fetch))
