@@ -15,7 +15,15 @@ from tokenmill import values
 from tokenmill.errors import UsageError
 
 # Modules of `formats/`, in the order of recognition: those with `.bin` files come before `raw`.
-OUTPUT_FORMATS = ("native", "forager", "megatron", "datatrove", "arrayrecord", "llmc", "raw", "parquet")
+OUTPUT_FORMATS = (
+    "native", "forager", "megatron", "datatrove", "arrayrecord", "litdata", "llmc", "raw", "parquet", "mds",
+    "olmo",
+)  # fmt: skip
+# Each has an entry in `formats/trainers/table.py`.
+TRAINER_NAMES = (
+    "hf", "trl", "axolotl", "litgpt", "llm-foundry", "olmo", "megatron", "neox", "nanotron", "maxtext",
+    "nanogpt", "modded-nanogpt", "llmc", "forager", "grain", "oxidizr",
+)  # fmt: skip
 # Each with its module in `sources/readers/`.
 INPUT_FORMATS = {
     "jsonl": "jsonl",
@@ -201,6 +209,8 @@ class BuildOptions(ReadOptions, _EncodingOptions):
 class OutputOptions(Options):
     """The files that `build` and `convert` write."""
 
+    trainer: str | None = _export_option(None, _MAIN, "NAME",
+        "Set the layout for a trainer, and print its config: {choices}.", choices=TRAINER_NAMES)
     format: str = _export_option("native", _MAIN, "NAME",
         "{choices}. native is tokenmill's own, and takes any length at load.", choices=OUTPUT_FORMATS)
     seq_len: int | None = _export_option(None, _LAYOUT, "T",

@@ -159,7 +159,7 @@ def test_best_fit_rows_keep_their_bounds(tmp_path, store, chat_store, format, ki
             "overlong": len(originals) - len(expected)
         }
     assert sorted(documents(out)) == sorted(expected)
-    if kind == "chat" and FORMATS[format].holds_mask:
+    if kind == "chat" and FORMATS[format].variant(has_rows=True).holds_mask:
         masks = dict(zip(map(tuple, originals), documents(source, column="mask"), strict=True))
         assert documents(out, column="mask") == [masks[tuple(document)] for document in documents(out)]
     # The loader sees the same rows in the export as in the plan that it makes itself.
@@ -170,7 +170,7 @@ def test_best_fit_rows_keep_their_bounds(tmp_path, store, chat_store, format, ki
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=named)
 def test_a_mask_survives_or_its_loss_is_said(tmp_path, chat_store, layout):
-    spec = FORMATS[layout["format"]]
+    spec = FORMATS[layout["format"]].variant(has_rows="seq_len" in layout)
     manifest = tokenmill.convert(chat_store, tmp_path / "out", pack="concat", **layout)
     assert (
         any("prompts will be trained on" in notice for notice in manifest.notices) != spec.trainer_reads_mask

@@ -118,7 +118,8 @@ def row_width(options):
 
 
 def check_split(out, split, documents, options):
-    spec, width = FORMATS[options["format"]], row_width(options)
+    width = row_width(options)
+    spec = FORMATS[options["format"]].variant(has_rows=bool(width))
     if options["shuffle"]:
         order = Permutation(len(documents), "documents", options["seed"]).take(np.arange(len(documents)))
         documents = [documents[index] for index in order]

@@ -41,7 +41,10 @@ def own_datasets_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+# The readers of the others cannot be installed here, so `make test-trainers` runs their cards.
+@pytest.mark.parametrize(
+    "layout", [name for name in LAYOUTS if not name.startswith(("litdata", "mds", "olmo"))]
+)
 def test_the_reading_code_runs_and_reads_the_first_tokens(built, layout, capsys):
     names = run_code(built(layout))
     ids, first = np.asarray(names["ids"]), tokenmill.open(built(layout))[0]

@@ -12,21 +12,22 @@ import tokenmill
 from tokenmill import cli
 
 TOKENIZER, EOD, VOCAB_SIZE = "cl100k_base", 100_257, 100_331
-STREAM_FORMATS = ["native", "raw", "megatron", "llmc", "datatrove", "parquet"]
-MASK_FORMATS = ["forager", "datatrove", "parquet"]
+STREAM_FORMATS = ["native", "raw", "megatron", "llmc", "datatrove", "parquet", "litdata", "mds", "olmo"]
+MASK_FORMATS = ["forager", "datatrove", "parquet", "olmo"]
 # Every way in which a format lays tokens out. Those named "chat" are built from conversations.
 LAYOUTS = (
     {name: {"format": name} for name in STREAM_FORMATS}
     | {
         f"{name}-rows": {"format": name, "seq_len": 32}
-        for name in ["forager", "arrayrecord", "raw", "llmc", "datatrove", "parquet"]
+        for name in ["forager", "arrayrecord", "raw", "llmc", "datatrove", "parquet", "litdata", "mds"]
     }
     | {f"{name}-padded": {"format": name, "seq_len": 32, "remainder": "pad"} for name in MASK_FORMATS}
     | {
         f"{name}-best-fit": {"format": name, "seq_len": 16, "pack": "best-fit", "shuffle": True}
         for name in ["forager", "arrayrecord", "raw"]
     }
-    | {"native-chat": {"format": "native"}, "datatrove-stream-chat": {"format": "datatrove"}}
+    | {"native-chat": {"format": "native"}}
+    | {f"{name}-stream-chat": {"format": name} for name in ["datatrove", "mds", "olmo"]}
     | {f"{name}-chat": {"format": name, "seq_len": 32} for name in MASK_FORMATS}
 )
 

@@ -8,6 +8,7 @@ from tokenmill import storage
 from tokenmill.cli.progress import duration
 from tokenmill.dataset.manifest import Manifest, SplitInfo
 from tokenmill.errors import printable
+from tokenmill.formats.trainers import config_lines
 from tokenmill.wording import byte_size, checks_made, counted, fields_read, plural, rule_name, table_lines
 
 _USUAL_SEQ_LEN = 1024
@@ -86,7 +87,33 @@ def print_summary(manifest: Manifest, out: str) -> None:
         _say("Check", checks_made(manifest.tokenization) or "none")
     if control := totals["control_tokens"]:
         _say("Control", f"the text spelled out {plural(control, 'control token')}, stored by id")
+    if caution := _caution(manifest):
+        _say("Trainer", caution)
     _say("Read it", _reading_line(manifest, out))
+    _print_config(manifest, out)
+
+
+def _caution(manifest: Manifest) -> str | None:
+    """Name the trainer that is known for these files, and would misread them."""
+    tokenizer = manifest.tokenizer
+    if "trainer" in manifest.options:
+        return None
+    if manifest.format == "raw" and manifest.dtype != "uint16":
+        return f"nanoGPT would misread {manifest.dtype}. For it, use --trainer nanogpt"
+    if manifest.format == "datatrove" and not (
+        tokenizer and "/" in tokenizer.name and manifest.eod == tokenizer.eos
+    ):
+        return "nanotron needs a tokenizer that it can load, and its EOS. For it, use --trainer nanotron"
+    return None
+
+
+def _print_config(manifest: Manifest, out: str) -> None:
+    is_remote = storage.is_remote(out)
+    # A trainer is started in a folder of its own, and few of them read a URL.
+    config = config_lines(manifest) if is_remote else config_lines(manifest, storage.resolve(out))
+    if config is not None:
+        print(f"\nFor {config.title}{', once you have copied the dataset to a disk' * is_remote}:\n")
+        print(printable(config.text))
 
 
 def print_dry_run(plan: Mapping[str, Any]) -> None:

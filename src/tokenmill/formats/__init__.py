@@ -2,4 +2,4 @@
 
 from tokenmill.formats.detect import StoredDataset, choose_split, find_dataset
 from tokenmill.formats.open import open_split
-from tokenmill.formats.table import FORMATS
+from tokenmill.formats.table import FORMATS, format_of

@@ -2,17 +2,17 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from tokenmill import storage
 from tokenmill.dataset.blocks import Block, Cut, padded_rows, row_lengths, span_range
-from tokenmill.dataset.columns import Array
+from tokenmill.dataset.columns import Array, Ints
 from tokenmill.dataset.split import Hints, Split
 from tokenmill.options import OutputOptions
-from tokenmill.storage.writer import Sink
+from tokenmill.storage.writer import Sink, Written
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +27,12 @@ class OutputSplit:
     tokenizer_name: str | None
     is_only_split: bool
     is_best_fit: bool  # padded splits that were combined have unequal rows too
+    has_attention_mask: bool = False  # Parquet gets that column, and `labels` even where all is trained
+
+    @property
+    def needs_mask(self) -> bool:
+        """Whether a trainer that reads masks needs one, if only to hide the padding."""
+        return self.data.mask is not None or self.is_best_fit
 
     def stored_position(self, position: int) -> int:
         """Return a position between rows, counted with the padding."""
@@ -50,6 +56,19 @@ class OutputSplit:
         mask = np.ones(len(block.tokens), np.uint8) if block.mask is None else block.mask
         width = self.data.row_len
         return mask if width is None else padded_rows(mask, row_lengths(block, width), width, 0)
+
+    def stored_ends(self, block: Block) -> Ints:
+        """Return document ends with the padding counted in. Padding becomes a document of its own."""
+        assert block.ends is not None
+        width = self.data.row_len
+        if width is None:
+            return block.ends
+        is_end = np.zeros(len(block.tokens), bool)
+        is_end[block.ends[block.ends > 0] - 1] = True
+        lengths = row_lengths(block, width)
+        rows = padded_rows(is_end, lengths, width, 0)
+        rows[lengths < width, -1] = True
+        return np.flatnonzero(rows) + 1
 
 
 @dataclass(frozen=True)
@@ -86,6 +105,7 @@ class SplitFiles:
     pinned: Mapping[str, storage.PinnedFile]  # by relative name, in order
     hints: Hints
     token_counts: Mapping[str, int] = field(default_factory=dict)
+    has_manifest: bool = False
 
     @functools.cached_property
     def sizes(self) -> dict[str, int]:
@@ -115,7 +135,7 @@ class CardText:
     library: str = "NumPy"  # that `code` needs
     # Python that reads the folder `path` and leaves a first sample in `ids`. `hub.card_code` fills it in:
     # {split}, {stem} and {folder} of the first file, {dtype}, {dtype_name}, {token_size}, {width},
-    # {width_less_one}.
+    # {width_less_one}, {eod}, {pad}, {vocab_size}.
     code: str
     code_with_mask: str | None = None
     data_files: str | None = None  # the pattern of a {split}'s files, if the Hub's viewer can show them
@@ -149,6 +169,7 @@ class Format:
     is_store: bool = False  # its shards are those of the tokenizing stage, and it keeps their origins
     is_mapped: bool = True  # tokens can be read at random, with no decoding
     shards_stand_alone: bool = True  # one can be read without the others
+    with_rows: Mapping[str, Any] = field(default_factory=dict)  # the fields that differ where there are rows
     check_options: Callable[[OutputOptions], None] = lambda options: None  # refuses what it cannot do
     check_split_name: Callable[[str], None] = lambda name: None
     # Refuses, or warns of, a dtype for a vocabulary of the given size.
@@ -158,14 +179,22 @@ class Format:
     write: Callable[[ShardRange, Iterable[Block], Sink], None]
     index_names: Callable[[OutputSplit, Sequence[Shard]], list[str]] = lambda target, shards: []
     write_index: Callable[[OutputSplit, Sequence[Shard], Sink], None] = _no_index
+    # In place of `write_index`: the content of the only index file, from the sizes and checksums of the
+    # finished shards.
+    listing: Callable[[OutputSplit, Sequence[Shard], Mapping[str, Written]], bytes] | None = None
 
     # From a folder and the sizes of the files in it: the files of each split, if they are of this format.
     recognise: Callable[[str, Mapping[str, int]], dict[str, list[str]]]
     read: Callable[[SplitFiles], Split]
     # From the folder of one data file: the dataset's folder, if the file cannot be read without that.
     folder_of: Callable[[str], str | None] = lambda folder: None
+    # From the name of one data file: others that may belong to it, and differ in more than their suffix.
+    companions: Callable[[str], list[str]] = lambda name: []
     # For `verify`: raises at a fault in an index that only the format's own reader goes by.
     check_index: Callable[[SplitFiles], None] = lambda files: None
+
+    def variant(self, *, has_rows: bool) -> "Format":
+        return replace(self, **self.with_rows) if has_rows and self.with_rows else self
 
     def cut(self, data: Split) -> Cut:
         return "rows" if data.row_len else "documents" if self.holds_bounds else "anywhere"

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.dataset.blocks import Block, padded_rows, row_lengths
-from tokenmill.dataset.columns import FileColumn, Ints
+from tokenmill.dataset.blocks import Block
+from tokenmill.dataset.columns import FileColumn
 from tokenmill.dataset.joining import join_splits
 from tokenmill.dataset.split import END, MASK, Split
 from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRange, SplitFiles
@@ -39,20 +39,6 @@ def _short_count(count: int) -> str:
     return f"{count / 1000**power:#.3g}".rstrip(".") + f" {('', 'k', 'M', 'G', 'T')[power]}T"
 
 
-def _stored_ends(target: OutputSplit, block: Block) -> Ints:
-    """Return document ends with the padding counted in. Padding becomes a document of its own."""
-    assert block.ends is not None
-    width = target.data.row_len
-    if width is None:
-        return block.ends
-    is_end = np.zeros(len(block.tokens), bool)
-    is_end[block.ends[block.ends > 0] - 1] = True
-    lengths = row_lengths(block, width)
-    rows = padded_rows(is_end, lengths, width, 0)
-    rows[lengths < width, -1] = True
-    return np.flatnonzero(rows) + 1
-
-
 def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
     target, name = part.target, _name(part.target, part.shard)
     with contextlib.ExitStack() as stack:
@@ -60,7 +46,7 @@ def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
         loss = stack.enter_context(sink.file(name + _LOSS)) if _has_loss(target) else None
         written = indexed = 0
         for block in blocks:
-            stored, ends = target.stored(block), written + _stored_ends(target, block)
+            stored, ends = target.stored(block), written + target.stored_ends(block)
             tokens.write(stored)
             index.write(ends.astype(END))
             if loss:

@@ -172,8 +172,10 @@ def _foreign(folder: str, file: str | None) -> StoredDataset:
 def _file_and_companions(folder: str, file: str) -> dict[str, int]:
     stem = shard_stem(file)
     suffixes = [format.suffixes for format in FORMATS.values() if file.endswith(format.suffixes)]
+    names = [file, *(stem + end for ends in (*suffixes, _SIDECARS) for end in ends)]
+    names += [name for format in FORMATS.values() for name in format.companions(file)]
     sizes = {}
-    for name in dict.fromkeys([file, *(stem + end for ends in (*suffixes, _SIDECARS) for end in ends)]):
+    for name in dict.fromkeys(names):
         with contextlib.suppress(
             *[storage.AccessDenied] * storage.is_web(folder)
         ):  # its word for a missing file

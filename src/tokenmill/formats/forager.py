@@ -30,23 +30,19 @@ _WORD = np.dtype("<i8")
 _PROBED_ROWS = 64
 
 
-def _has_masks(target: OutputSplit) -> bool:
-    return target.data.mask is not None or target.is_best_fit
-
-
 def _data_name(target: OutputSplit, shard: Shard) -> str:
     number = f"-{shard.number:05}" if shard.count > 1 else ""
     return f"tokenized-samples/{target.name}-tokenized-samples{number}.bin"
 
 
 def _token_bytes(target: OutputSplit) -> int:
-    return target.dtype.itemsize + _has_masks(target)
+    return target.dtype.itemsize + target.needs_mask
 
 
 def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
     target = part.target
     name = f"{target.name}/{_data_name(target, part.shard)}"
-    if not _has_masks(target):
+    if not target.needs_mask:
         write_bare(name, part, blocks, sink)
         return
     with sink.range(name, part.offset * _token_bytes(target)) as file:
@@ -56,7 +52,7 @@ def _write(part: ShardRange, blocks: Iterable[Block], sink: Sink) -> None:
 
 
 def _index_names(target: OutputSplit, shards: Sequence[Shard]) -> list[str]:
-    return [f"{target.name}/{name}" for name in (_FILES, _SAMPLES, _SCHEMA)[: 2 + _has_masks(target)]]
+    return [f"{target.name}/{name}" for name in (_FILES, _SAMPLES, _SCHEMA)[: 2 + target.needs_mask]]
 
 
 def _write_index(target: OutputSplit, shards: Sequence[Shard], sink: Sink) -> None:
@@ -72,7 +68,7 @@ def _write_index(target: OutputSplit, shards: Sequence[Shard], sink: Sink) -> No
                 file.write(
                     np.column_stack(np.broadcast_arrays(shard.number, offsets, row_bytes)).astype(_WORD)
                 )
-    if _has_masks(target):
+    if target.needs_mask:
         arrays = [
             {"name": "tokens", "dtype": target.dtype.name, "offset": 0},
             {"name": "loss_mask", "dtype": "uint8", "offset": width * target.dtype.itemsize},

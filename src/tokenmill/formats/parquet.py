@@ -44,11 +44,13 @@ def _table(target: OutputSplit, block: Block) -> Any:
     row_ends = block.ends if width is None else np.cumsum(row_lengths(block, width))
     assert row_ends is not None
     columns = {"input_ids": lists(row_ends, block.tokens.astype(target.dtype))}
-    if block.mask is not None or block.row_ends is not None:
+    if block.mask is not None or block.row_ends is not None or target.has_attention_mask:
         labels = block.tokens.astype(np.promote_types(np.int32, target.dtype))
         if block.mask is not None:
             labels[block.mask == 0] = _IGNORED_LABEL
         columns["labels"] = lists(row_ends, labels)
+    if target.has_attention_mask:
+        columns["attention_mask"] = lists(row_ends, np.ones(len(block.tokens), np.int8))
     if block.row_ends is not None:
         ends = row_ends if block.ends is None else np.union1d(block.ends, row_ends)
         lengths = np.diff(ends, prepend=0).astype(np.int32)

@@ -1,4 +1,4 @@
-"""Keeping decoded Parquet row groups, within a fixed amount of memory.
+"""Keeping decoded Parquet row groups, and other parts that are decoded whole, in a fixed amount of memory.
 
 A shuffled run asks for every row group again and again, and other people's may hold 100 MB each. One that
 is asked for after it left memory is therefore written to a nameless file, and is never decoded a third time.
@@ -11,15 +11,27 @@ import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import IO
+from dataclasses import dataclass
+from typing import IO, Any, Protocol
 
 import numpy as np
 
 from tokenmill.dataset.columns import Array, ArrayColumn, Column, Ints, gather_by_reads
+from tokenmill.formats.indexes import damaged
+from tokenmill.storage import PinnedFile
 from tokenmill.storage.paths import cache_root
 
 MEMORY_BYTES = 192 << 20
 _FREE_DISK_SHARE = 0.1  # that is left alone
+
+
+class Decodable(Hashable, Protocol):
+    """A file that is decoded whole, into arrays by name."""
+
+    @property
+    def file(self) -> PinnedFile: ...
+
+    def decode(self) -> dict[str, Array]: ...
 
 
 class _OnDisk(Column):
@@ -63,6 +75,17 @@ class _Cache:
         self.put(key, values)
         return ArrayColumn(values)
 
+    def part(self, source: Decodable, name: str) -> Column:
+        """Return one of a file's arrays, and keep the others that come with it."""
+
+        def decode() -> Array:
+            arrays = source.decode()
+            for other in arrays.keys() - {name}:
+                self.put((source, other), arrays[other])
+            return arrays[name]
+
+        return self.get((source, name), decode)
+
     def put(self, key: Hashable, values: Array) -> None:
         with self._lock:
             if key in self._evicted and key not in self._on_disk:
@@ -89,3 +112,31 @@ class _Cache:
 
 
 decoded = _Cache()
+
+
+@dataclass(frozen=True)
+class Decoded(Column):
+    """One of a file's arrays, decoded when it is asked for."""
+
+    source: Decodable
+    name: str
+    dtype: np.dtype[Any]
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def _values(self) -> Column:
+        values = decoded.part(self.source, self.name)
+        if len(values) != self.count:
+            raise damaged(self.source.file.path, f"it holds {len(values):,} {self.name}, not {self.count:,}")
+        return values
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._values().read(start, stop)
+
+    def gather(self, starts: Ints, lengths: Ints) -> Array:
+        return self._values().gather(starts, lengths)
+
+    def count_up_to(self, values: Ints) -> Ints:
+        return self._values().count_up_to(values)

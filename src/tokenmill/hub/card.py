@@ -7,7 +7,8 @@ from typing import Any
 
 from tokenmill.dataset.manifest import MANIFEST, Manifest
 from tokenmill.errors import printable
-from tokenmill.formats import FORMATS
+from tokenmill.formats import format_of
+from tokenmill.formats.trainers import config_lines
 from tokenmill.hub import card_code
 from tokenmill.hub.card_command import is_abbreviated, rebuild_command
 from tokenmill.hub.card_metadata import front_matter, source_datasets
@@ -24,6 +25,7 @@ def render_card(manifest: Manifest) -> str:
         "Files": _files(manifest),
         "Special tokens": _special_tokens(manifest),
         "Use": _use(manifest),
+        "Training": _training(manifest),
         "How it was made": _provenance(manifest),
         "Licence": _licence(manifest),
         "Citation": [_fenced("bibtex", _citation(manifest))],
@@ -70,7 +72,7 @@ def _overview(manifest: Manifest) -> list[str]:
     tokenizer, sources = manifest.tokenizer, source_datasets(manifest)
     origin = f" from {', '.join(map(_code, sources))}" if sources else ""
     facts = {
-        "Format": f"{manifest.format}, read by {FORMATS[manifest.format].card.readers}",
+        "Format": f"{manifest.format}, read by {format_of(manifest).card.readers}",
         "Tokenizer": tokenizer and f"{_code(tokenizer.name)}, {tokenizer.vocab_size:,} ids",
         "Token type": f"little-endian {manifest.dtype}",
         "Rows": manifest.row_len
@@ -133,7 +135,7 @@ def _files(manifest: Manifest) -> list[str]:
 
 
 def _layout(manifest: Manifest) -> list[str]:
-    text, width = FORMATS[manifest.format].card, f"{manifest.row_len or 0:,}"
+    text, width = format_of(manifest).card, f"{manifest.row_len or 0:,}"
     layout = text.layout.format(
         dtype=manifest.dtype, row_len=width, unit="row" if manifest.row_len else "document"
     )
@@ -149,7 +151,7 @@ def _layout(manifest: Manifest) -> list[str]:
 def _special_tokens(manifest: Manifest) -> list[str]:
     tokenizer = manifest.tokenizer
     names = {id: text for text, id in tokenizer.special_tokens.items()} if tokenizer else {}
-    side = "before" if FORMATS[manifest.format].separator_first else "after"
+    side = "before" if format_of(manifest).separator_first else "after"
     roles = [(manifest.eod, f"the separator, {side} each document"), (manifest.bos, "opens each document")]
     if tokenizer:
         roles += [(tokenizer.bos, "BOS"), (tokenizer.eos, "EOS"), (tokenizer.pad, "padding")]
@@ -171,7 +173,7 @@ def _use(manifest: Manifest) -> list[str]:
     if split is None:
         return paragraphs
     paragraphs += [
-        f"Read it with {FORMATS[manifest.format].card.library}:",
+        f"Read it with {format_of(manifest).card.library}:",
         _fenced("python", card_code.own_reader(manifest, split)),
         "Or with tokenmill, which shuffles, splits the batches between ranks and resumes:",
         _fenced("python", card_code.with_tokenmill(manifest, split)),
@@ -179,6 +181,16 @@ def _use(manifest: Manifest) -> list[str]:
     if manifest.tokenizer:
         paragraphs += ["Decode a sample:", _fenced("python", card_code.decode(manifest))]
     return paragraphs
+
+
+def _training(manifest: Manifest) -> list[str]:
+    config = config_lines(manifest)
+    if config is None:
+        return []
+    return [
+        f"These files are laid out for {config.title}. Put the folder's own path into these lines:",
+        _fenced(config.language, config.text),
+    ]
 
 
 def _provenance(manifest: Manifest) -> list[str]:

@@ -5,7 +5,8 @@ import json
 import numpy as np
 
 from tokenmill.dataset.manifest import Manifest
-from tokenmill.formats import FORMATS
+from tokenmill.dataset.split import padding_id
+from tokenmill.formats import format_of
 
 _USUAL_SEQ_LEN = 1024
 
@@ -25,17 +26,17 @@ path = snapshot_download("{repository}", repo_type="dataset")
 
 def stores_mask(manifest: Manifest, split: str) -> bool:
     """Say whether the files hold a mask. Where trainers read one, it also hides the padding of best-fit."""
-    hides_padding = manifest.pack == "best-fit" and FORMATS[manifest.format].trainer_reads_mask
+    hides_padding = manifest.pack == "best-fit" and format_of(manifest).trainer_reads_mask
     return manifest.splits[split].has_mask or hides_padding
 
 
 def own_reader(manifest: Manifest, split: str) -> str:
-    spec = FORMATS[manifest.format]
+    spec = format_of(manifest)
     file = next(
         file for file in manifest.files if file.split == split and file.path.endswith(spec.suffixes[0])
     )
-    first, dtype = file.path, np.dtype(manifest.dtype)
-    width = manifest.row_len or max(min(_USUAL_SEQ_LEN + 1, file.size // dtype.itemsize), 2)
+    first, dtype, tokens = file.path, np.dtype(manifest.dtype), manifest.splits[split].tokens
+    width = manifest.row_len or max(min(_USUAL_SEQ_LEN + 1, file.size // dtype.itemsize, tokens), 2)
     masked_code = spec.card.code_with_mask if stores_mask(manifest, split) else None
     return (masked_code or spec.card.code).format(
         split=split,
@@ -46,17 +47,21 @@ def own_reader(manifest: Manifest, split: str) -> str:
         token_size=dtype.itemsize,
         width=width,
         width_less_one=width - 1,
+        eod=manifest.eod,
+        pad=padding_id(manifest.tokenizer, manifest.eod),
+        vocab_size=manifest.tokenizer.vocab_size if manifest.tokenizer else np.iinfo(dtype).max + 1,
     )
 
 
 def with_tokenmill(manifest: Manifest, split: str) -> str:
     fitting = min(_USUAL_SEQ_LEN, max(manifest.splits[split].tokens - 1, 1))  # even a tiny split gets a row
     seq_len = "" if manifest.row_len else f", seq_len={fitting}"
+    extras = ', extras=["position_ids"]' * (manifest.pack == "best-fit" and manifest.splits[split].has_mask)
     return f"""
 import tokenmill
 
 dataset = tokenmill.open(path, split="{split}"{seq_len})
-batch = next(iter(tokenmill.Loader(dataset, batch_size=8, seed=0)))
+batch = next(iter(tokenmill.Loader(dataset, batch_size=8, seed=0{extras})))
 print(batch["input_ids"].shape, batch["labels"].shape)
 """
 

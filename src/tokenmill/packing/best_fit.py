@@ -34,8 +34,13 @@ def best_fit(
     overlong: str = "drop",
     spools: Spools = Spool,
     locate: Callable[[Array], str] = _by_line,
+    *,
+    shares_rows: bool = True,
 ) -> tuple[Split, Dropped]:
-    """Pack whole documents into rows. `locate` puts a document's origin into words, for `overlong="fail"`."""
+    """Pack whole documents into rows. `locate` puts a document's origin into words, for `overlong="fail"`.
+
+    Without `shares_rows`, each document or piece of one has a row to itself, and their order stays.
+    """
     assert split.ends is not None
     arrangement, row_ends, drops = Arrangement(split, spools), spools(END), Dropped()
     for first in range(0, len(split.ends), WINDOW_DOCUMENTS):
@@ -51,7 +56,7 @@ def best_fit(
             )
         lengths[too_long] = _shorten(split, starts[too_long], lengths[too_long], row_len, overlong, drops)
         drops.cut_documents += int(np.count_nonzero(lengths > row_len))
-        documents, offsets, sizes, fills = _plan_window(lengths, row_len)
+        documents, offsets, sizes, fills = _plan_window(lengths, row_len, shares_rows)
         row_ends.append(arrangement.tokens + np.cumsum(fills))
         arrangement.add(starts[documents] + offsets, sizes, origins[documents])
     return replace(arrangement.finish(), row_len=row_len, seq_len=seq_len, row_ends=row_ends.finish()), drops
@@ -74,12 +79,14 @@ def _shorten(split: Split, starts: Ints, lengths: Ints, width: int, overlong: st
     return np.where(trains, width, 0)
 
 
-def _plan_window(lengths: Ints, width: int) -> tuple[Ints, Ints, Ints, Ints]:
+def _plan_window(lengths: Ints, width: int, shares_rows: bool) -> tuple[Ints, Ints, Ints, Ints]:
     """Return each piece's document, offset in it and size, in the order of the rows; and each row's fill."""
     counts = -(-lengths // width)
     documents = np.repeat(np.arange(len(lengths)), counts)
     offsets = ragged_index(np.zeros_like(counts), counts) * width
     sizes = np.minimum(lengths[documents] - offsets, width)
+    if not shares_rows:
+        return documents, offsets, sizes, sizes
     rows = assign_rows(sizes, width)
     # Rows follow their first piece, or a trainer that does not shuffle would see lengths in sorted order.
     _, first_piece = np.unique(rows, return_index=True)

@@ -2,18 +2,21 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tokenmill import sources, storage
 from tokenmill import tokenizer as tokenizers
 from tokenmill.errors import UsageError
+from tokenmill.formats.trainers import TRAINERS
+from tokenmill.formats.trainers.checks import DataFacts
 from tokenmill.options import BuildOptions, BuildRunOptions, RunOptions
 from tokenmill.pipeline.dry_run import estimate_build, warn_of_little_disk
 from tokenmill.pipeline.export.driver import export_dataset, likely_files
-from tokenmill.pipeline.layout import OutputLayout, check_layout
+from tokenmill.pipeline.layout import OutputLayout, check_layout, fit_to_trainer
 from tokenmill.pipeline.output_dir import claim, disk_errors, own_paths, resolve_output
 from tokenmill.pipeline.tokenize.driver import tokenize
-from tokenmill.pipeline.tokenize.plan import plan_build
+from tokenmill.pipeline.tokenize.plan import BuildPlan, plan_build
 from tokenmill.pipeline.workers import open_runner
 from tokenmill.progress import Notices, log
 from tokenmill.storage import PathLike
@@ -48,6 +51,7 @@ def build(
     chat_template: PathLike | None = None,
     train_on: str = "assistant",
     overlong: str = "drop",
+    trainer: str | None = None,
     format: str = "native",
     seq_len: Count | None = None,
     context_length: Count | None = None,
@@ -108,6 +112,8 @@ def build(
         dedup: Keep only the first of identical documents.
         chat_template: A built-in name, `plain` for none, or a Jinja file. By default, the tokenizer's.
         train_on: Every `assistant` turn, `each` in the context that it had, the `last` one, or `all` tokens.
+        trainer: Set the layout for this trainer, and refuse what it would misread. The dataset's card gets
+            the lines for its config. docs/trainers.md lists the names.
         format: `native`, tokenmill's own, or a trainer's. docs/formats.md lists them.
         seq_len: The trainer's sequence length, for a format with rows.
         context_length: Another name for `seq_len`.
@@ -151,7 +157,11 @@ def build(
         )
         for notice in found.notices:
             log.warning("%s", notice)
+        if layout.trainer and TRAINERS[layout.trainer].separator == "eos" and options.eod == "auto":
+            options = replace(options, eod="eos")
         plan = plan_build(found, tokenizers.load(tokenizer), options, layout, notices)
+        if layout.trainer:
+            fit_to_trainer(layout, _expected_facts(plan), notices)
         if dry_run:
             return estimate_build(plan, execution.cores)
 
@@ -176,6 +186,19 @@ def build(
                 export_dataset(runner, output, tokenized, layouts[output.folder], notices, rejects)
         assert outputs[0].finished is not None
         return outputs[0].finished
+
+
+def _expected_facts(plan: BuildPlan) -> DataFacts:
+    """Judge the data by the first input of each split."""
+    firsts = {source.split: index for index, source in reversed(list(enumerate(plan.inputs.sources)))}
+    is_chat = any(sources.describe(plan.inputs, index, plan.options).is_chat for index in firsts.values())
+    return DataFacts(
+        splits=plan.config.splits,
+        tokenizer=tokenizers.info(plan.config.tokenizer),
+        eod=plan.config.eod,
+        has_conversations=is_chat,
+        has_mask=is_chat and plan.options.train_on != "all",
+    )
 
 
 def _layouts_by_folder(

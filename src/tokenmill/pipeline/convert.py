@@ -16,6 +16,7 @@ from tokenmill.pipeline.layout import (
     check_layout,
     check_split_names,
     choose_dtype,
+    fit_to_trainer,
 )
 from tokenmill.pipeline.merge.datasets import SourceDatasets, check_sources, merge, open_sources
 from tokenmill.pipeline.output_dir import claim, disk_errors, resolve_output
@@ -29,6 +30,7 @@ def convert(
     datasets: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
+    trainer: str | None = None,
     format: str = "native",
     splits: str | Sequence[str] | None = None,
     tokenizer: PathLike | None = None,
@@ -68,6 +70,8 @@ def convert(
         tokenizer: The tokenizer of files that do not name theirs.
         source_dtype: Their token type, if the bytes do not settle it.
         source_eod: Their separator: an id, or `none`.
+        trainer: Set the layout for this trainer, and refuse what it would misread. The dataset's card gets
+            the lines for its config. docs/trainers.md lists the names.
         format: `native`, tokenmill's own, or a trainer's. docs/formats.md lists them.
         seq_len: The trainer's sequence length, for a format with rows.
         context_length: Another name for `seq_len`.
@@ -104,6 +108,9 @@ def convert(
         sources = open_sources(paths, wanted, tokenizer, source_dtype, source_eod)
         layout = _inherit(layout, sources)
         names = list(dict.fromkeys(name for dataset in sources.datasets for name in dataset.splits))
+        notices = Notices()
+        if layout.trainer:
+            layout = fit_to_trainer(layout, sources.facts(names), notices)
         _check(sources, layout, names, folder)
         given = {
             "datasets": [dataset.name for dataset in sources.datasets],
@@ -121,7 +128,6 @@ def convert(
             with open_runner(
                 execution, [folder, output.work], [item.folder for item in sources.datasets]
             ) as runner:
-                notices = Notices()
                 tokenized = merge(runner, output.work, sources, layout, notices)
                 notices.add(
                     layout.spec.check_dtype(
@@ -134,7 +140,7 @@ def convert(
 def _inherit(layout: OutputLayout, sources: SourceDatasets) -> OutputLayout:
     """Keep what was not given from the sources, where they agree on it."""
     lengths = {split.data.seq_len for split in sources.opened}
-    if layout.geometry is None and layout.spec.rows == "required" and len(lengths) == 1:
+    if not (layout.seq_len or layout.row_len) and layout.needs_seq_len and len(lengths) == 1:
         layout = replace(layout, seq_len=lengths.pop())
     options = [dataset.manifest.options if dataset.manifest else {} for dataset in sources.datasets]
     licenses = {item.get("license") for item in options}

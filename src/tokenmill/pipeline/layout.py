@@ -1,7 +1,7 @@
 """The layout options that `build` and `convert` share, checked against the format."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,10 @@ import numpy as np
 from tokenmill.errors import UsageError
 from tokenmill.formats import FORMATS
 from tokenmill.formats.base import Format
+from tokenmill.formats.trainers import TRAINERS, checks
+from tokenmill.formats.trainers.base import Roles, Trainer, Unit
 from tokenmill.options import OutputOptions
+from tokenmill.progress import Notices
 from tokenmill.values import flag, parse_dtype
 
 COMBINED = "combined"
@@ -17,18 +20,45 @@ COMBINED = "combined"
 
 @dataclass(frozen=True, kw_only=True)
 class OutputLayout(OutputOptions):
-    """The output options, with what follows from them and the format."""
+    """The output options, with what follows from them, the trainer and the format."""
+
+    has_conversations: bool = False  # some trainers take those in another layout than text
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in checks.settings(self.trainer, self).items() if self.trainer else ():
+            object.__setattr__(self, name, value)
+
+    @property
+    def trainer_spec(self) -> Trainer | None:
+        return TRAINERS[self.trainer] if self.trainer else None
+
+    @property
+    def unit(self) -> Unit:
+        """What `seq_len` makes."""
+        return self.trainer_spec.unit(self.has_conversations) if self.trainer_spec else "rows"
+
+    @property
+    def longest_document(self) -> int | None:
+        return self.seq_len if self.unit == "documents" else None
+
+    @property
+    def needs_seq_len(self) -> bool:
+        return self.trainer_spec.seq_len == "required" if self.trainer_spec else self.spec.rows == "required"
 
     @property
     def spec(self) -> Format:
-        return FORMATS[self.format]
+        return FORMATS[self.format].variant(has_rows=self.geometry is not None)
 
     @property
     def geometry(self) -> tuple[int, int] | None:
         """The stored width and the trainer's length, if there are rows."""
+        if self.unit != "rows":
+            return None
+        extra = FORMATS[self.format].extra_token
         if self.row_len is not None:
-            return self.row_len, self.seq_len or self.row_len - self.spec.extra_token
-        return None if self.seq_len is None else (self.seq_len + self.spec.extra_token, self.seq_len)
+            return self.row_len, self.seq_len or self.row_len - extra
+        return None if self.seq_len is None else (self.seq_len + extra, self.seq_len)
 
     def packing(self, has_conversations: bool) -> str | None:
         if self.geometry is None:
@@ -48,8 +78,32 @@ def check_layout(layout: OutputLayout) -> None:
     if layout.compression is not None and layout.compression not in spec.compressions:
         remedy = f"Use {' or '.join(spec.compressions)}." if spec.compressions else "Leave the option out."
         raise UsageError(f"{name} has no --compression {layout.compression}. {remedy}")
-    _check_rows(layout)
+    if layout.trainer and layout.needs_seq_len and layout.seq_len is None:
+        raise UsageError(f"--trainer {layout.trainer} needs --seq-len, the length that you will train on.")
+    if layout.unit == "rows":
+        _check_rows(layout)
     spec.check_options(layout)
+
+
+def fit_to_trainer(layout: OutputLayout, facts: checks.DataFacts, notices: Notices) -> OutputLayout:
+    """Return the layout that the trainer takes for this data, and refuse data that it would misread.
+
+    The export always calls this. A command calls it first with what it expects, to refuse before any work.
+    """
+    if layout.trainer is None:
+        return layout
+    facts = replace(facts, splits=[*facts.splits, *[COMBINED] * layout.combined])
+    for warning in checks.check_data(layout.trainer, layout, facts):
+        notices.add(warning)
+    return replace(layout, has_conversations=facts.has_conversations)
+
+
+def file_stems(layout: OutputLayout, splits: Sequence[str]) -> dict[str, str]:
+    """Return what each split is called in the names of its files."""
+    stems, roles = {name: name for name in splits}, Roles.of(splits)
+    if layout.trainer_spec and layout.trainer_spec.fixed_names:
+        stems |= {name: stem for name, stem in [(roles.train, "train"), (roles.val, "val")] if name}
+    return stems
 
 
 def _check_rows(layout: OutputLayout) -> None:
@@ -99,6 +153,8 @@ def choose_dtype(layout: OutputLayout, vocab_size: int) -> np.dtype[Any]:
     def holds(name: str) -> bool:
         return vocab_size - 1 <= np.iinfo(name).max
 
+    if layout.trainer:
+        checks.check_vocabulary(layout.trainer, vocab_size)
     for name in [layout.dtype] if layout.dtype else layout.spec.default_dtypes:
         if holds(name):
             return parse_dtype(name)

@@ -14,7 +14,8 @@ from tokenmill.dataset.columns import Array
 from tokenmill.dataset.manifest import Manifest
 from tokenmill.dataset.split import OpenedSplit
 from tokenmill.errors import TokenmillError
-from tokenmill.formats import FORMATS
+from tokenmill.formats import format_of
+from tokenmill.formats.trainers import TRAINERS
 from tokenmill.inspection.inspected import InspectedDataset
 from tokenmill.inspection.verify.checks import BeginStep, Verdict, begin_reading
 from tokenmill.inspection.verify.search import Needle, is_cut_by_end, not_found
@@ -179,6 +180,9 @@ def _encode(batch: sources.Batch, picked: list[int], places: list[str], build: _
     tokenizer, manifest, mode = build.tokenizer, build.manifest, build.options.get("special_tokens", "parse")
     # Best-fit cuts a text that is longer than a row, and drops or truncates such a conversation.
     room = manifest.row_len if manifest and manifest.pack == "best-fit" else None
+    if manifest and manifest.row_len is None:  # likewise for a trainer that takes separate documents
+        trainer = TRAINERS.get(str(manifest.options.get("trainer")))
+        room = manifest.options.get("seq_len") if trainer and trainer.chat == "documents" else None
     if batch.records is None:
         assert batch.texts is not None
         encoder = open_encoder(tokenizer, "reference", special_tokens=mode, check="sample", threads=1)
@@ -196,7 +200,7 @@ def _encode(batch: sources.Batch, picked: list[int], places: list[str], build: _
         bos=None,
         special_tokens=mode,
     )
-    has_mask = manifest is not None and manifest.command == "build" and FORMATS[manifest.format].holds_mask
+    has_mask = manifest is not None and manifest.command == "build" and format_of(manifest).holds_mask
     for record, (start, stop) in zip(chats.kept, pairwise(chats.offsets), strict=True):
         fits = room is None or stop - start + 2 <= room  # with a BOS and a separator
         if fits and (mask := chats.mask[start:stop]).any():
@@ -208,4 +212,4 @@ def _framed(ids: list[int], manifest: Manifest | None) -> Array:
     if manifest is None:
         return np.array(ids)
     bos, eod = ([] if id is None else [id] for id in (manifest.bos, manifest.eod))
-    return np.array(eod + bos + ids if FORMATS[manifest.format].separator_first else bos + ids + eod)
+    return np.array(eod + bos + ids if format_of(manifest).separator_first else bos + ids + eod)

@@ -51,6 +51,9 @@ def arrange(
                 data = spill(runner, folder, f"{name}.packed", data, spools)
         elif layout.geometry:
             data, drops = concat(data, *layout.geometry, layout.remainder)
+        elif longest := layout.longest_document:
+            data, drops = best_fit(data, longest, longest, layout.overlong, spools, locate, shares_rows=False)
+            data = replace(data, row_len=None, seq_len=None, row_ends=None)
         if not spec.holds_mask:
             data = replace(data, mask=None)
         elif any_mask and data.mask is None and not layout.spec.is_store:

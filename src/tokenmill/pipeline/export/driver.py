@@ -3,7 +3,7 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,10 @@ from tokenmill.dataset.joining import join_splits
 from tokenmill.dataset.manifest import REJECTS, Checksum, FileEntry, Manifest
 from tokenmill.dataset.split import padding_id
 from tokenmill.errors import TokenmillError
-from tokenmill.formats import sidecar
+from tokenmill.formats import FORMATS, sidecar
 from tokenmill.formats.base import Format, OutputSplit, Shard
+from tokenmill.formats.trainers.base import Roles
+from tokenmill.formats.trainers.checks import DataFacts
 from tokenmill.options import Redoes
 from tokenmill.packing.dropped import Dropped
 from tokenmill.pipeline.checkpoint import stage_folder
@@ -24,12 +26,12 @@ from tokenmill.pipeline.export.arrange import ArrangedSplit, arrange
 from tokenmill.pipeline.export.manifest import combined_info, split_info, warn_of_drops, why_empty
 from tokenmill.pipeline.export.shards import ExportUnit, plan_shards, plan_units
 from tokenmill.pipeline.export.worker import ExportJob, export_unit
-from tokenmill.pipeline.layout import COMBINED, OutputLayout, choose_dtype
+from tokenmill.pipeline.layout import COMBINED, OutputLayout, choose_dtype, file_stems, fit_to_trainer
 from tokenmill.pipeline.output_dir import OutputDir
 from tokenmill.pipeline.select.rejects import RejectList
 from tokenmill.pipeline.tokenized import TokenizedDataset
 from tokenmill.progress import Notices
-from tokenmill.storage.writer import Written, assemble, complete
+from tokenmill.storage.writer import Sink, Written, assemble, complete
 
 
 @dataclass
@@ -45,9 +47,10 @@ def _targets(
     dtype: np.dtype[Any],
     tokenized: TokenizedDataset | None,
 ) -> dict[str, OutputSplit]:
+    stems = file_stems(layout, list(arranged))
     return {
         name: OutputSplit(
-            name=name,
+            name=stems[name],
             data=item.data,
             dtype=dtype,
             pad=padding_id(tokenized.tokenizer, tokenized.eod) if tokenized else 0,
@@ -55,6 +58,7 @@ def _targets(
             tokenizer_name=tokenized.tokenizer.name if tokenized and tokenized.tokenizer else None,
             is_only_split=len(arranged) == 1,
             is_best_fit=tokenized is not None and layout.packing(tokenized.has_conversations) == "best-fit",
+            has_attention_mask=bool(layout.trainer_spec and layout.trainer_spec.attention_mask),
         )
         for name, item in arranged.items()
     }
@@ -84,6 +88,14 @@ def export_dataset(
     notices: Notices,
     rejects: RejectList | None = None,
 ) -> Manifest:
+    facts = DataFacts(
+        splits=list(tokenized.splits),
+        tokenizer=tokenized.tokenizer,
+        eod=tokenized.eod,
+        has_conversations=tokenized.has_conversations,
+        has_mask=any(item.data.mask is not None for item in tokenized.splits.values()),
+    )
+    layout = fit_to_trainer(layout, facts, notices)
     spec, dtype = layout.spec, choose_dtype(layout, tokenized.vocab_size)
     has_rejects = bool(rejects and rejects.count)
     plan = hash_json(
@@ -92,6 +104,8 @@ def export_dataset(
     arranged = arrange(runner, stage_folder(output.work, "arranged", plan), tokenized, layout)
     if not any(len(item.data.tokens) for item in arranged.values()):
         raise TokenmillError(f"The dataset would be empty: {why_empty(tokenized, arranged, layout)}")
+    with_data = [name for name, item in arranged.items() if len(item.data.tokens)]
+    fit_to_trainer(layout, replace(facts, splits=with_data), notices)
     if layout.combined:
         filled = [item.data for item in arranged.values() if len(item.data.tokens)]
         arranged[COMBINED] = ArrangedSplit(join_splits(filled), Dropped())
@@ -107,7 +121,8 @@ def export_dataset(
     shards: dict[str, list[Shard]] = {}
     units: list[ExportUnit] = []
     for name, target in targets.items():
-        shards[name] = plan_shards(spec, target.data, layout.shard_tokens, temp_shards.get(name, ()))
+        size = _shard_tokens(layout, target, is_trained=name == Roles.of(targets).train)
+        shards[name] = plan_shards(spec, target.data, size, temp_shards.get(name, ()))
         units += plan_units(name, spec, target.data, shards[name], temp_shards.get(name, ()))
     names = [file for name, target in targets.items() for file in _file_names(spec, target, shards[name])]
     for name in [name for name, count in Counter(names).items() if count > 1][:1]:
@@ -122,6 +137,14 @@ def export_dataset(
     if rejects and has_rejects:
         rejects.write(storage.join(output.folder, REJECTS))
     return output.finish(_manifest(output, tokenized, layout, targets, arranged, exported, notices))
+
+
+def _shard_tokens(layout: OutputLayout, target: OutputSplit, *, is_trained: bool) -> int | None:
+    least = layout.trainer_spec.least_shards if layout.trainer_spec and is_trained else 1
+    if least == 1:
+        return layout.shard_tokens
+    most = -(-len(target.data.tokens) // least)
+    return min(layout.shard_tokens or layout.spec.shard_tokens or most, most)
 
 
 def _export(runner: Runner, export: ExportJob, units: list[ExportUnit]) -> dict[str, _Exported]:
@@ -144,7 +167,18 @@ def _export(runner: Runner, export: ExportJob, units: list[ExportUnit]) -> dict[
     # On a disk this process wrote the edges of the ranges, so only it can sync them.
     for _ in runner.map(finish, in_ranges) if storage.is_remote(export.out) else map(finish, in_ranges):
         pass
+    for name, split in exported.items():
+        _write_listing(export, name, split)
     return exported
+
+
+def _write_listing(export: ExportJob, name: str, split: _Exported) -> None:
+    spec, target, shards = FORMATS[export.format], export.targets[name], export.shards[name]
+    if spec.listing and shards:
+        sink, (listing,) = Sink(export.out), spec.index_names(target, shards)
+        with sink.file(listing) as file:
+            file.write(spec.listing(target, shards, {key: files[0] for key, files in split.ranges.items()}))
+        split.ranges[listing] = sink.written
 
 
 def _file_entry(split: str, ranges: list[Written]) -> FileEntry:

@@ -134,14 +134,22 @@ def warn_of_drops(
     for name, warning in _WARNINGS.items():
         if totals[name]:
             notices.add(warning.format(totals[name]))
+    cut = sum(item.drops.cut_documents for item in arranged.values())
+    if cut and layout.longest_document:
+        notices.add(
+            f"Texts longer than {layout.longest_document:,} tokens, which were cut into pieces that are "
+            f"now documents of their own: {cut:,}."
+        )
     if any(item.data.mask is not None for item in tokenized.splits.values()) and not spec.trainer_reads_mask:
         fault = (
             "keeps the loss mask, but its trainers do not read it"
             if spec.holds_mask
             else "holds no loss mask"
         )
+        fault += " in rows" * bool(spec.with_rows)
         notices.add(
-            f"--format {layout.format} {fault}, so prompts will be trained on. forager and parquet keep it."
+            f"--format {layout.format} {fault}, so prompts will be trained on. forager, parquet and olmo "
+            "keep it, and so does mds without --seq-len."
         )
     padded = [split for split in splits.values() if split.padding]
     is_masked = layout.packing(tokenized.has_conversations) == "best-fit" or any(s.has_mask for s in padded)

@@ -14,6 +14,7 @@ from tokenmill.dataset.manifest import InputInfo, Manifest, TokenizerInfo
 from tokenmill.dataset.split import CONVERSATION, Hints, OpenedSplit, Split
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats import FORMATS, choose_split, find_dataset, open_split
+from tokenmill.formats.trainers.checks import DataFacts
 from tokenmill.packing.separators import move_separator
 from tokenmill.pipeline.checkpoint import stage_folder
 from tokenmill.pipeline.executor import Runner
@@ -65,6 +66,15 @@ class SourceDatasets:
             ]
             for number, dataset in enumerate(self.datasets, 1)
         }
+
+    def facts(self, splits: Sequence[str]) -> DataFacts:
+        return DataFacts(
+            splits=splits,
+            tokenizer=self.tokenizer,
+            eod=self.eod,
+            has_conversations=any(map(_has_conversations, self.opened)),
+            has_mask=any(split.data.mask is not None for split in self.opened),
+        )
 
 
 def _agreed(values: Sequence[T], what: str) -> T | None:
