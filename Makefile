@@ -5,13 +5,29 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint benchmark chromium
+.PHONY: demo test test-trainers quick lint benchmark chromium
 
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh build/demo
 
 test: lint chromium
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# These trainers cannot share an environment, so each gets its own. LLM Foundry's takes several gigabytes.
+TRAINERS = litgpt olmo llm-foundry
+test-trainers: $(VENV)/.installed $(TRAINERS:%=build/trainers/%/.installed)
+	for name in $(TRAINERS); do \
+		TOKENMILL="$(abspath $(BIN))/tokenmill" build/trainers/$$name/bin/pytest -q -c /dev/null \
+			--rootdir build --confcutdir tests/trainers tests/trainers/$$name || exit 1; \
+	done
+
+build/trainers/%/.installed: tests/trainers/%/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q --no-compile $$(grep '^torch==' $<)
+	$(@D)/bin/pip install -q --no-compile -r $<
+	@# LitData asks for torchvision, never uses it for tokens, and gets one that may not fit this torch.
+	[ $* != litgpt ] || $(@D)/bin/pip uninstall -qy torchvision
+	touch $@
 
 quick: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"

@@ -54,7 +54,9 @@ def _olmo(config: str, *settings: str) -> tuple[str, ...]:
 
 def _foundry(loader: str, *settings: str) -> tuple[str, ...]:
     def section(key: str, split: str, trains: str) -> str:
-        dataset = ['local: "{path}"', f'split: "{split}"', "max_seq_len: {seq_len}", f"shuffle: {trains}"]
+        # Its fine-tuning loader takes `local` without `remote` only as one of the streams.
+        stream = ["streams:", "  data:", '    local: "{path}"', f'    split: "{split}"']
+        dataset = [*stream, "max_seq_len: {seq_len}", f"shuffle: {trains}"]
         own = [f"name: {loader}", f"drop_last: {trains}", "num_workers: 8", "dataset:"]
         return "\n  ".join([f"{key}:", *own, *(f"  {line}" for line in (*dataset, *settings))])
 
@@ -102,7 +104,8 @@ TRAINERS = {
             '--data.split_names "[\'{train}\', \'{val}\']"')),
     "llm-foundry": Trainer(title="LLM Foundry", format="mds", chat="documents", check=_pad_is_not_scored,
         language="yaml", lines=_foundry("text"),
-        chat_lines=_foundry("finetuning", "decoder_only_format: true", "target_responses: all")),
+        chat_lines=_foundry("finetuning", "decoder_only_format: true", "target_responses: all"),
+        notes=("LLM Foundry ends each conversation with its tokenizer's EOS, and trains it.{if_mask}",)),
     "olmo": Trainer(title="OLMo-core", format="olmo", chat="documents", separator="required",
         language="python", lines=_olmo("NumpyFSLDatasetConfig"),
         chat_lines=_olmo(
