@@ -1,6 +1,7 @@
 """`CausalLMDataset` under Trainer, SFTTrainer and a plain DataLoader, and the wrong attempts at them."""
 
 import pickle
+import runpy
 from collections import Counter
 from itertools import islice, pairwise
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 import transformers
 import trl
-from support.loading import SOURCE_SPAN, numbered, row_ids, write_store
+from support.loading import EXAMPLES, SOURCE_SPAN, numbered, row_ids, write_store
 from support.trainers import arguments, conversations, recording_model, tiny_model, tiny_tokenizer
 from torch.utils.data import DataLoader, Subset
 from transformers import Trainer, modeling_flash_attention_utils
@@ -195,3 +196,12 @@ def test_defaults_that_would_train_wrongly_are_warned_of_until_chosen(tmp_path, 
     for shift in (False, True):
         next(iter(TorchLoader(Loader(chats, 2, shift=shift, extras=[]))))
     assert not recwarn.list
+
+
+def test_the_fine_tuning_example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    conversations(tmp_path / "chats", [90, 100, 200, 30, 250], 256)
+    tiny_model().save_pretrained("model")
+    monkeypatch.setattr("sys.argv", ["fine_tune.py", "chats", "model"])
+    runpy.run_path(str(EXAMPLES / "fine_tune.py"))
+    assert capsys.readouterr().out.count("'loss'") == 2
