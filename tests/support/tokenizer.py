@@ -83,3 +83,24 @@ def save_tokenizer(folder, definition, **config):
     if config:
         (folder / "tokenizer_config.json").write_text(json.dumps(config))
     return load(str(folder))
+
+
+MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+
+
+@functools.cache
+def _small_sentencepiece():
+    built = tokenizers.Tokenizer(models.BPE())
+    trainer = trainers.BpeTrainer(vocab_size=744, max_token_length=12, show_progress=False)
+    lines = [*TEXT.splitlines(keepends=True), *["中文▁é中 😀😀"] * 200]
+    built.train_from_iterator([line.replace(" ", "▁") for line in lines], trainer)
+    definition = json.loads(built.to_str())
+    definition["model"]["vocab"] |= {f"<0x{byte:02X}>": 744 + byte for byte in range(256)}
+    definition["model"]["byte_fallback"] = True
+    return json.dumps(definition | {"normalizer": MARK_SPACES})
+
+
+def small_sentencepiece(*added_tokens, **settings):
+    """Like `small_definition`, with byte fallback, and with tokens that span spaces."""
+    added = small_definition(*added_tokens)["added_tokens"]
+    return json.loads(_small_sentencepiece()) | {"added_tokens": added} | settings

@@ -22,7 +22,7 @@ if sys.argv[1] == "warm":
     unicode.character_probe = encoder.all_probes = None
     library, tokenizers.Tokenizer = tokenizers.Tokenizer, None
 tokenizer = load("llama2")
-fast = open_encoder(tokenizer, "gigatoken", special_tokens="parse", check="sample", threads=1)
+fast = open_encoder(tokenizer, "tokenmill", special_tokens="parse", check="sample", threads=1)
 assert token_bytes(tokenizer)[2] == b"</s>" and "huggingface_hub" not in sys.modules
 if sys.argv[1] == "warm":
     tokenizers.Tokenizer = library

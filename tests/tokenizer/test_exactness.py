@@ -23,6 +23,7 @@ from tokenizers import models, normalizers, pre_tokenizers, trainers
 
 from tokenmill.tokenizer import find_control, load, open_encoder, reference
 from tokenmill.tokenizer.texts import Texts
+from tokenmill.tokenizer.vocabulary import facts
 
 pytestmark = pytest.mark.slow
 PIECES = [
@@ -79,7 +80,9 @@ def code_points():
 
 
 def test_real_text_runs_on_a_fast_engine(tokenizer):
-    assert auto_encoder(tokenizer).engine == ("splintr" if tokenizer.name == SMOLLM2 else "gigatoken")
+    own = "tokenmill" if facts(tokenizer).has_byte_fallback else "gigatoken"
+    expected = "splintr" if tokenizer.name == SMOLLM2 else own
+    assert auto_encoder(tokenizer).engine == expected
     encoded = assert_exact(tokenizer, [*TEXT.split("\n\n"), TEXT, "Grüße, 世界! Привет 😀"])
     assert len(encoded.routed) == 0
     assert len(encoded.checked) > 0

@@ -40,8 +40,11 @@ _NONE = np.empty(0, np.int64)
 def engine_names(tokenizer: Tokenizer, choice: str) -> list[str]:
     """Return the engines to try, fastest first."""
     check_option("engine", choice)
+    known = facts(tokenizer)
     # How other models cut a word hangs on rounding and on whole graphemes, which no probe can settle.
-    return [*engines.ENGINES, "reference"] if choice == "auto" and facts(tokenizer).is_bpe else ["reference"]
+    if choice != "auto" or not known.is_bpe:
+        return ["reference"]
+    return [*(name for name, engine in engines.ENGINES.items() if engine.is_for(known)), "reference"]
 
 
 def _difference(got: Ids, expected: Ids) -> str:

@@ -56,6 +56,10 @@ class EngineUnusable(TokenmillError):
         return str(self)
 
 
+class EngineNotBuilt(EngineUnusable):
+    """The engine would do, but was installed without its compiled part."""
+
+
 class EngineMismatch(TokenmillError):
     """The engine went wrong on a document of a batch, so nothing that it encoded can be trusted."""
 

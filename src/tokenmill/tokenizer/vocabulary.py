@@ -27,6 +27,7 @@ class TokenizerFacts:
     vocab_size: int
     vocabulary_hash: str
     is_bpe: bool
+    has_byte_fallback: bool  # the mark of a SentencePiece-style BPE
     added_tokens: list[dict[str, Any]]  # as in a tokenizer.json, but with the ids that the reference gives
     prefix: list[int]  # what the file's post-processor would put before a text
     unknown_id: int | None  # what stands for text that no token spells
@@ -124,6 +125,7 @@ def _learn_facts(file: TokenizerFile) -> TokenizerFacts:
         vocab_size=int.from_bytes(packed[:4], "little"),
         vocabulary_hash=cache.digest(packed),
         is_bpe=isinstance(loaded.model, tokenizers.models.BPE),
+        has_byte_fallback=bool(model.get("byte_fallback")),
         added_tokens=[
             {"id": id} | {flag: getattr(token, flag) for flag in flags}
             for id, token in sorted(loaded.get_added_tokens_decoder().items())

@@ -47,6 +47,8 @@ def tokenize(
                 ), selection.rejects
         except tokenizers.EngineUnusable as error:
             passed_over[engine] = str(error)
+            if isinstance(error, tokenizers.EngineNotBuilt):
+                log.warning("%s", error)
             continue
         except tokenizers.EngineMismatch as error:
             write_record(mismatch_file, mismatch := str(error))

@@ -7,15 +7,21 @@ from importlib import metadata
 from typing import Protocol
 
 from tokenmill.tokenizer.engines.gigatoken import Gigatoken
+from tokenmill.tokenizer.engines.own_bpe import OwnBpe
 from tokenmill.tokenizer.engines.splintr import Splintr
 from tokenmill.tokenizer.texts import Texts
 from tokenmill.tokenizer.types import Ids, Indices, TokenizerFile
+from tokenmill.tokenizer.vocabulary import TokenizerFacts
 
 
 class Engine(Protocol):
     """Made from a tokenizer and the value of --special-tokens. It declines one by raising any error."""
 
     package: str  # whose version decides its ids
+
+    @staticmethod
+    def is_for(known: TokenizerFacts) -> bool:
+        """Tell whether it is worth trying on a tokenizer of this kind."""
 
     def __init__(self, file: TokenizerFile, special_tokens: str) -> None: ...
 
@@ -24,7 +30,7 @@ class Engine(Protocol):
 
 
 # The fastest first.
-ENGINES: dict[str, type[Engine]] = {"gigatoken": Gigatoken, "splintr": Splintr}
+ENGINES: dict[str, type[Engine]] = {"tokenmill": OwnBpe, "gigatoken": Gigatoken, "splintr": Splintr}
 
 
 @functools.cache

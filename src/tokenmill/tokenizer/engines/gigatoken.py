@@ -10,7 +10,7 @@ import numpy as np
 from tokenmill.tokenizer import memory
 from tokenmill.tokenizer.texts import Texts
 from tokenmill.tokenizer.types import Ids, Indices, TokenizerFile
-from tokenmill.tokenizer.vocabulary import engine_definition
+from tokenmill.tokenizer.vocabulary import TokenizerFacts, engine_definition
 
 _SMALL_BATCH_BYTES = 256 << 10
 _GIANT_BATCH_BYTES = 32 << 20
@@ -34,6 +34,10 @@ def _has_pool(backend: Any, threads: int) -> bool:
 
 class Gigatoken:
     package = "gigatoken"
+
+    @staticmethod
+    def is_for(known: TokenizerFacts) -> bool:
+        return True
 
     def __init__(self, file: TokenizerFile, special_tokens: str) -> None:
         self._definition = functools.partial(engine_definition, file, special_tokens)

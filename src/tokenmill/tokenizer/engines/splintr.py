@@ -4,11 +4,15 @@ import numpy as np
 
 from tokenmill.tokenizer.texts import Texts, flatten
 from tokenmill.tokenizer.types import Ids, Indices, TokenizerFile
-from tokenmill.tokenizer.vocabulary import engine_definition
+from tokenmill.tokenizer.vocabulary import TokenizerFacts, engine_definition
 
 
 class Splintr:
     package = "splintr-rs"
+
+    @staticmethod
+    def is_for(known: TokenizerFacts) -> bool:
+        return True
 
     def __init__(self, file: TokenizerFile, special_tokens: str) -> None:
         import splintr
