@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-trainers quick lint benchmark chromium
+.PHONY: demo test test-trainers sanitize quick lint benchmark chromium
 
 demo: $(VENV)/.installed
 	PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh build/demo
@@ -28,6 +28,16 @@ build/trainers/%/.installed: tests/trainers/%/requirements.txt
 	@# LitData asks for torchvision, never uses it for tokens, and gets one that may not fit this torch.
 	[ $* != litgpt ] || $(@D)/bin/pip uninstall -qy torchvision
 	touch $@
+
+# The C engine's tests under AddressSanitizer and UBSan, on a copy of the source.
+ENGINES = build/sanitized/tokenmill/tokenizer/engines
+sanitize: $(VENV)/.developing
+	rm -rf build/sanitized && mkdir -p build && cp -r src build/sanitized
+	gcc -g -O1 -shared -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all -o $(ENGINES)/_bpe.abi3.so \
+		-I$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))') $(ENGINES)/*.c
+	PYTHONPATH=build/sanitized PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		$(BIN)/pytest -q -s tests/tokenizer/test_own_engine.py
 
 quick: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"

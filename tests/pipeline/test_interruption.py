@@ -21,14 +21,15 @@ from support.pipeline import (
     reference_documents,
     write_jsonl,
 )
-from support.tokenizer import SMOLLM2
+from support.tokenizer import save_tokenizer, small_definition
 
 import tokenmill
 from tokenmill import TokenmillError
 from tokenmill.formats import find_dataset
 from tokenmill.pipeline.tokenize import encode as encoding
 from tokenmill.pipeline.tokenize import worker as tokenizing
-from tokenmill.tokenizer import EngineMismatch
+from tokenmill.tokenizer import EngineMismatch, EngineUnusable
+from tokenmill.tokenizer.engines.gigatoken import Gigatoken
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tiny_units")]
 
@@ -293,7 +294,7 @@ def test_a_mismatch_voids_all_that_the_engine_did(tmp_path, monkeypatch):
     manifest = tokenmill.build(write_jsonl(tmp_path / "in.jsonl", texts), tmp_path / "out", tokenizer=gpt2())
     assert documents(tmp_path / "out") == reference_documents(texts)
     assert manifest.tokenization["engine"] == "splintr"
-    assert any("voided" in notice for notice in manifest.notices)
+    assert any("was discarded" in notice for notice in manifest.notices)
 
     # A stream cannot be read twice, but the next run remembers.
     with pytest.raises(TokenmillError, match="same command again"):
@@ -312,8 +313,10 @@ def stopped_before_its_end(source, out, **options):
         tokenmill.build(source, out, **options)
 
 
-def test_a_build_on_the_second_engine_resumes(tmp_path, tokenized):
-    source, options = write_jsonl(tmp_path / "in.jsonl", make_texts(400)), {"tokenizer": SMOLLM2}
+def test_a_build_on_the_second_engine_resumes(tmp_path, tokenized, monkeypatch):
+    source, options = write_jsonl(tmp_path / "in.jsonl", make_texts(400)), {"tokenizer": tmp_path / "own"}
+    save_tokenizer(tmp_path / "own", small_definition("<|endoftext|>", "<declined>"))
+    monkeypatch.setattr(Gigatoken, "__init__", mock.Mock(side_effect=EngineUnusable("it declines")))
     stopped_before_its_end(source, tmp_path / "out", **options)
     assert len(tokenized) > 3
     tokenized.clear()

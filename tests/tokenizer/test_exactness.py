@@ -80,9 +80,9 @@ def code_points():
 
 
 def test_real_text_runs_on_a_fast_engine(tokenizer):
-    own = "tokenmill" if facts(tokenizer).has_byte_fallback else "gigatoken"
-    expected = "splintr" if tokenizer.name == SMOLLM2 else own
-    assert auto_encoder(tokenizer).engine == expected
+    assert auto_encoder(tokenizer).engine == (
+        "tokenmill" if facts(tokenizer).has_byte_fallback else "gigatoken"
+    )
     encoded = assert_exact(tokenizer, [*TEXT.split("\n\n"), TEXT, "Grüße, 世界! Привет 😀"])
     assert len(encoded.routed) == 0
     assert len(encoded.checked) > 0
@@ -227,3 +227,14 @@ def test_other_models_run_on_the_reference(tmp_path, kind):
     assert auto_encoder(tokenizer).engine == "reference"
     texts = [*scrambled(tokenizer, 500), TEXT]
     assert len(assert_exact(tokenizer, texts).routed) == len(texts)
+
+
+def test_digits_are_cut_as_smollm_cuts_them_with_no_help_from_the_reference():
+    tokenizer, generator = load(SMOLLM2), random.Random(0)
+    pieces = [*"   \n\t\xa0\u3000109½²٣Ⅻ３𝟑a.'é中", "'s", "<|im_end|>", "<file_sep>"]
+    texts = ["".join(generator.choices(pieces, k=generator.randrange(12))) for _ in range(20_000)]
+    texts += [" " * ((1 << 19) + shift) + "1½" for shift in (-3, -1, 0, 1)]  # across the edge of a scan
+    assert len(assert_exact(tokenizer, texts[:-4]).routed) == 0
+    for text in texts[-4:]:
+        assert len(assert_exact(tokenizer, [text]).routed) == 0
+    assert assert_exact(tokenizer, ["a\x04b", "plain", "x\U00050000"]).routed.tolist() == [0, 2]

@@ -21,7 +21,7 @@ from tokenmill._version import __version__
 from tokenmill.storage.paths import cache_root
 from tokenmill.tokenizer.types import TokenizerFile
 
-_LAYOUT = 5  # raise it when an entry's meaning changes, or the probes do
+_LAYOUT = 6  # raise it when an entry's meaning changes, or the probes do
 _CHECKSUM_BYTES = 8
 _TOKENIZERS_HELD = 4
 

@@ -75,7 +75,7 @@ def character_starts(data: NDArray[np.uint8], ascii_bytes: bytes) -> Iterator[In
     for first in range(0, len(data), _SCAN_BYTES):
         piece = data[first : first + _SCAN_BYTES]
         is_start = piece >= _FIRST_LEAD_BYTE
-        for byte in ascii_bytes:
+        for byte in filter(piece.tobytes().__contains__, ascii_bytes) if ascii_bytes else ():
             is_start |= piece == byte
         held.append(np.flatnonzero(is_start) + first)
         if first + _SCAN_BYTES >= len(data) or sum(map(len, held)) > _HELD_STARTS:

@@ -10,7 +10,7 @@ import orjson
 import tokenizers
 
 from tokenmill.tokenizer import cache
-from tokenmill.tokenizer.definition import assemble, read_parts, reference, steps
+from tokenmill.tokenizer.definition import read_parts, reference, steps
 from tokenmill.tokenizer.types import TokenizerFile
 
 SPACE_MARK = "▁"
@@ -148,11 +148,11 @@ def facts(file: TokenizerFile) -> TokenizerFacts:
     return TokenizerFacts(**orjson.loads(cache.remember(name, lambda: orjson.dumps(_learn_facts(file)))))
 
 
-def engine_definition(file: TokenizerFile, special_tokens: str) -> bytes:
-    """Write the tokenizer.json that an engine loads.
+def engine_parts(file: TokenizerFile, special_tokens: str) -> tuple[dict[str, Any], bytes]:
+    """Return the settings and the model that an engine loads.
 
     The engines believe the ids in the file, which the reference does not, and match every added token.
     """
     settings, model = read_parts(file)
     added = [token for token in facts(file).added_tokens if special_tokens == "parse" or not token["special"]]
-    return assemble(settings | {"added_tokens": added}, model)
+    return settings | {"added_tokens": added}, model

@@ -1,16 +1,19 @@
 """gigatoken: the fastest engine, whose caches must be kept in bounds."""
 
-import functools
 import os
+import re
 import threading
 from typing import Any
 
 import numpy as np
+import orjson
 
 from tokenmill.tokenizer import memory
+from tokenmill.tokenizer.definition import assemble
+from tokenmill.tokenizer.engines import digits
 from tokenmill.tokenizer.texts import Texts
-from tokenmill.tokenizer.types import Ids, Indices, TokenizerFile
-from tokenmill.tokenizer.vocabulary import TokenizerFacts, engine_definition
+from tokenmill.tokenizer.types import EngineUnusable, Ids, Indices, TokenizerFile
+from tokenmill.tokenizer.vocabulary import TokenizerFacts, engine_parts, facts, spell_bytes
 
 _SMALL_BATCH_BYTES = 256 << 10
 _GIANT_BATCH_BYTES = 32 << 20
@@ -32,6 +35,27 @@ def _has_pool(backend: Any, threads: int) -> bool:
     return _pool_owner == os.getpid()
 
 
+def _check_added_tokens(added: list[dict[str, Any]]) -> None:
+    for token in added:
+        places = digits.cuts(Texts.from_strings([f"  {token['content']}"]).data)
+        if len(places) or token["single_word"]:
+            raise EngineUnusable(f"a cut at a digit could change the added token {token['content']!r}")
+
+
+def _adapted(stored: bytes, vocab_size: int, cuts_at_digits: bool) -> bytes:
+    """Give each byte a token, as gigatoken requires.
+
+    The reference drops a byte that has none. The two then differ on its characters, so documents that hold
+    one go to the reference, and these ids are never written.
+    """
+    model = orjson.loads(stored)
+    if cuts_at_digits and re.search(rb"[0-9]", orjson.dumps(model["merges"])):
+        raise EngineUnusable("it does not cut at digits, and some merges here join them")
+    missing = sorted({spell_bytes(bytes([byte])) for byte in range(256)} - model["vocab"].keys())
+    model["vocab"] |= {piece: vocab_size + number for number, piece in enumerate(missing)}
+    return orjson.dumps(model)
+
+
 class Gigatoken:
     package = "gigatoken"
 
@@ -40,7 +64,7 @@ class Gigatoken:
         return True
 
     def __init__(self, file: TokenizerFile, special_tokens: str) -> None:
-        self._definition = functools.partial(engine_definition, file, special_tokens)
+        self._file, self._special_tokens = file, special_tokens
         self._turn = threading.Condition()
         self._calls = 0
         self._is_full = False
@@ -51,7 +75,17 @@ class Gigatoken:
 
         self._backend: Any = None  # so that the old caches are gone before the new ones come
         memory.give_back()
-        self._backend = gigatoken.Tokenizer.from_json(self._definition()).backend
+        settings, model = engine_parts(self._file, self._special_tokens)
+        uncut = digits.without_digits(settings)
+        self._cuts_at_digits = uncut is not None
+        if self._cuts_at_digits:
+            _check_added_tokens(settings["added_tokens"])
+            settings["pre_tokenizer"] = uncut
+        if "ByteLevel" in facts(self._file).steps and (
+            self._cuts_at_digits or not facts(self._file).spells_any_text
+        ):
+            model = _adapted(model, facts(self._file).vocab_size, self._cuts_at_digits)
+        self._backend = gigatoken.Tokenizer.from_json(assemble(settings, model)).backend
         self._is_sentencepiece = type(self._backend).__name__ == "SentencePieceTokenizer"
         self._watch = memory.CacheWatch(after_reload=after_reload)
         memory.give_back()
@@ -67,7 +101,11 @@ class Gigatoken:
                 self._is_full = False
             self._calls += 1
         try:
-            return self._encode(texts, threads)
+            if not self._cuts_at_digits:
+                return self._encode(texts, threads)
+            pieces, firsts = digits.in_pieces(texts)
+            ids, offsets = self._encode(pieces, threads)
+            return ids, offsets[firsts]
         finally:
             with self._turn:
                 self._calls -= 1

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from tokenmill.tokenizer.definition import assemble
 from tokenmill.tokenizer.texts import Texts, flatten
 from tokenmill.tokenizer.types import Ids, Indices, TokenizerFile
-from tokenmill.tokenizer.vocabulary import TokenizerFacts, engine_definition
+from tokenmill.tokenizer.vocabulary import TokenizerFacts, engine_parts
 
 
 class Splintr:
@@ -17,7 +18,7 @@ class Splintr:
     def __init__(self, file: TokenizerFile, special_tokens: str) -> None:
         import splintr
 
-        self._backend = splintr.from_json_bytes(engine_definition(file, special_tokens))
+        self._backend = splintr.from_json_bytes(assemble(*engine_parts(file, special_tokens)))
 
     def encode(self, texts: Texts, threads: int) -> tuple[Ids, Indices]:
         # A document a call stays on the caller's thread, without the GIL, and needs no pool.
