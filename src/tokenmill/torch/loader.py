@@ -1,5 +1,6 @@
 """A `Loader`'s batches as PyTorch tensors, read ahead of the training step."""
 
+import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -17,6 +18,8 @@ from tokenmill.torch.workers import WorkerLoops
 from tokenmill.values import whole_number
 
 _Tensors = dict[str, torch.Tensor]
+# A batch that is read in less time gains nothing from a thread, which takes as long to hand it over.
+_QUICK_SECONDS = 0.001
 
 
 class TorchLoader(NotForSFTTrainer, torch.utils.data.IterableDataset[_Tensors]):
@@ -27,7 +30,7 @@ class TorchLoader(NotForSFTTrainer, torch.utils.data.IterableDataset[_Tensors]):
     Args:
         loader: Where the batches come from. Its state counts those delivered here, not those read ahead.
         device: Where the tensors are put. By default they stay on the CPU.
-        prefetch: How many batches a background thread keeps ready. 0 starts no thread.
+        prefetch: How many batches a background thread keeps ready while reading is slow. 0 starts none.
         pin_memory: Read into page-locked memory, from which a copy to a GPU does not block. By default,
             whenever `device` is a CUDA one. It has no effect without a GPU.
     """
@@ -111,13 +114,24 @@ class TorchLoader(NotForSFTTrainer, torch.utils.data.IterableDataset[_Tensors]):
         pool = ThreadPoolExecutor(1, "tokenmill", partial(torch.cuda.set_device, gpu) if self._pins else None)
         pending: dict[tuple[RankReader, int], Future[_Tensors]] = {}
 
+        is_quick = False
+
+        def timed(reader: RankReader, step: int) -> _Tensors:
+            nonlocal is_quick
+            start, tensors = time.perf_counter(), self._read(reader, step)
+            is_quick = time.perf_counter() - start < _QUICK_SECONDS and not self._pins
+            return tensors
+
         def fetch(reader: RankReader, step: int) -> _Tensors:
             nonlocal pending
-            wanted = [
-                (reader, later) for later in range(step, min(step + 1 + self._prefetch, reader.order.steps))
-            ]
-            pending = {key: pending.get(key) or pool.submit(self._read, *key) for key in wanted}
-            return self._moved(pending.pop((reader, step)).result())
+            stop = min(step + 1 + self._prefetch, reader.order.steps)
+            wanted = [(reader, later) for later in range(step, stop)]
+            if is_quick:
+                pending = {key: pending[key] for key in wanted if key in pending}
+            else:
+                pending = {key: pending.get(key) or pool.submit(timed, *key) for key in wanted}
+            ahead = pending.pop((reader, step), None)
+            return self._moved(ahead.result() if ahead else timed(reader, step))
 
         def until_closed(batches: Iterator[_Tensors]) -> Iterator[_Tensors]:
             try:
