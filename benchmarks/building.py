@@ -10,12 +10,23 @@ from pathlib import Path
 from benchmarks import harness
 from benchmarks.harness import hash_ids, in_turn, peer, require_same_ids, store_ids, tokenmill
 from tokenmill import tokenizer as tokenizers
+from tokenmill.tokenizer.bundled import BUNDLED
 
 _SLICE_LINES = 10_000
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_HUB_TOKENIZERS = (
+    SMOLLM2,
+    "openai-community/gpt2",
+    "FacebookAI/roberta-base",
+    "openai/whisper-tiny",
+    "google-t5/t5-small",
+    "FacebookAI/xlm-roberta-base",
+    "google-bert/bert-base-uncased",
+)
 # A build that prints its seconds from the end of a given unit on, and the share of the input after that.
 _ONCE_STARTED = """
 import sys, time, tokenmill
-from tokenmill.pipeline import progress
+from tokenmill import progress
 
 class Clock(progress.Progress):
     marks = []
@@ -30,7 +41,7 @@ print(time.perf_counter() - times[int(sys.argv[4])], sum(sizes[int(sys.argv[4]) 
 """
 
 
-def _facts(name: str) -> tuple[str, int]:
+def tokenizer_facts(name: str) -> tuple[str, int]:
     """The path of the tokenizer.json, and the separator."""
     tokenizer = tokenizers.load(name)
     return tokenizer.path, tokenizers.choose_eod(tokenizer, "auto")
@@ -41,7 +52,7 @@ def _build(inputs: list[Path], tokenizer: str):
 
 
 def against_the_script(inputs: list[Path], tokenizer: str, scratch: Path, repeats: int) -> dict:
-    file, eod = _facts(tokenizer)
+    file, eod = tokenizer_facts(tokenizer)
     commands = {
         "tokenmill": _build(inputs, tokenizer),
         "script": lambda out: peer("gigatoken_script.py", file, eod, out / "ids.bin", *inputs),
@@ -59,7 +70,7 @@ def against_the_script(inputs: list[Path], tokenizer: str, scratch: Path, repeat
 
 def against_slow_peers(corpus: Path, tokenizer: str, scratch: Path, repeats: int) -> dict:
     """They get a slice, and are compared by rate. Their start-up is taken off first; ours is not."""
-    (file, eod), sizes = _facts(tokenizer), {}
+    (file, eod), sizes = tokenizer_facts(tokenizer), {}
     eod_text = tokenizers.token_text(tokenizers.load(tokenizer), eod)
     commands = {"tokenmill": _build([corpus], tokenizer)}
     for label, count in (("", _SLICE_LINES), (" start-up", 10)):
@@ -87,16 +98,30 @@ def against_slow_peers(corpus: Path, tokenizer: str, scratch: Path, repeats: int
     }
 
 
-def bundled_names(corpus: Path, tokenizer: str, scratch: Path, repeats: int) -> dict:
-    commands = {"own file": _build([corpus], tokenizer)}
-    commands |= {name: _build([corpus], name) for name in ("qwen3", "cl100k_base", "gemma4")}
+def against_qwen3(corpus: Path, qwen3: str, other: str, scratch: Path, repeats: int) -> dict:
+    commands = {"qwen3": _build([corpus], qwen3), "other": _build([corpus], other)}
     in_turn(commands, scratch, 1)
     timings = in_turn(commands, scratch, repeats)
-    require_same_ids("the bundled qwen3", store_ids(scratch / "qwen3"), store_ids(scratch / "own file"))
-    ratios = {
-        name: round(timing.seconds / timings["own file"].seconds, 2) for name, timing in timings.items()
-    }
-    return timings | {"time_ratio": ratios}
+    return timings | {"time_ratio": round(timings["other"].seconds / timings["qwen3"].seconds, 2)}
+
+
+def every_tokenizer(corpus: Path, scratch: Path, repeats: int) -> dict:
+    """Each one's engine and rate. One that only the reference can run gets the start of the corpus."""
+    with corpus.open("rb") as lines:
+        (start := scratch / "start.jsonl").write_bytes(b"".join(itertools.islice(lines, _SLICE_LINES // 2)))
+    results = {}
+    for name in [*BUNDLED, *_HUB_TOKENIZERS]:
+        engines = tokenizers.engine_names(tokenizers.load(name), "auto")
+        source = start if engines == ["reference"] else corpus
+        commands = {"out": lambda out, n=name, s=source: [*_build([s], n)(out), "--eod", "none"]}
+        in_turn(commands, scratch, 1)
+        timing = in_turn(commands, scratch, repeats)["out"]
+        ran = json.loads((scratch / "out/tokenmill.json").read_text())["tokenization"]
+        results[name] = {key: ran[key] for key in ("engine", "passed_over", "reference_documents")} | {
+            "mb_per_second": round(source.stat().st_size / 1e6 / timing.seconds, 1),
+            "peak_mb": round(timing.peak_mb),
+        }
+    return results
 
 
 def first_builds(corpus: Path, names: list[str], scratch: Path) -> dict:
@@ -121,7 +146,7 @@ def against_the_engine(corpus: Path, tokenizer: str, scratch: Path, repeats: int
 
     megabytes, engine, ours = corpus.stat().st_size / 1e6, [], []
     for _ in range(repeats):
-        engine += output(*peer("engine_in_memory.py", _facts(tokenizer)[0], corpus))
+        engine += output(*peer("engine_in_memory.py", tokenizer_facts(tokenizer)[0], corpus))
         # The units that begin together end together, so the clock starts after the last of them.
         seconds, share = output(sys.executable, "-c", _ONCE_STARTED, corpus, scratch / "out", tokenizer, 2)
         ours.append(seconds / share)

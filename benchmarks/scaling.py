@@ -8,7 +8,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import PEERS, in_turn, require_same_ids, store_ids, time_process, tokenmill
+from benchmarks.building import tokenizer_facts
+from benchmarks.harness import (
+    PEERS,
+    hash_ids,
+    in_turn,
+    peer,
+    require_same_ids,
+    store_ids,
+    time_process,
+    tokenmill,
+)
 
 _SAMPLES_A_SECOND = 200
 
@@ -27,24 +37,28 @@ def enlarge(corpus: Path, folder: Path, times: int) -> Path:
     return folder
 
 
-def ten_times(corpus: Path, tokenizer: str, scratch: Path, repeats: int) -> dict:
-    large = enlarge(corpus, scratch / "large", 10)
-
-    def build(source: Path, *extra: str):
-        return lambda out: tokenmill("build", source, "-o", out, "--tokenizer", tokenizer, *extra)
-
-    timings = in_turn(
-        {"once": build(corpus), "local": build(large), "dask": build(large, "--executor", "dask")},
-        scratch,
-        repeats,
-    )
-    ids = store_ids(scratch / "local")
-    require_same_ids("Dask", store_ids(scratch / "dask"), ids)
-    return timings | {
-        "tokens": ids[0],
-        "memory_ratio": round(timings["local"].peak_mb / timings["once"].peak_mb, 2),
-        "dask_time_ratio": round(timings["dask"].seconds / timings["local"].seconds, 2),
-    }
+def ten_times(corpus: Path, qwen3: str, gemma3: str, scratch: Path, repeats: int) -> dict:
+    """The script holds all its input in memory, so it gets one copy at a time, in one process."""
+    copies, results = sorted(enlarge(corpus, scratch / "large", 10).iterdir()), {}
+    for label, tokenizer in (("qwen3", qwen3), ("gemma3", gemma3)):
+        (file, eod), build = tokenizer_facts(tokenizer), ("build", *copies, "--tokenizer", tokenizer, "-o")
+        commands = {
+            "threads": lambda out, build=build: tokenmill(*build, out),
+            "script": lambda out, facts=(file, eod): peer(
+                "gigatoken_loop_script.py", *facts, out / "ids", *copies
+            ),
+        }
+        if label == "qwen3":
+            commands["processes"] = lambda out, build=build: tokenmill(*build, out, "--executor", "processes")
+        timings, ids = in_turn(commands, scratch, repeats), store_ids(scratch / "threads")
+        require_same_ids("the script", hash_ids([scratch / "script/ids"]), ids)
+        if "processes" in commands:
+            require_same_ids("the processes", store_ids(scratch / "processes"), ids)
+        for name in commands:
+            shutil.rmtree(scratch / name)
+        ratio = round(timings["script"].seconds / timings["threads"].seconds, 2)
+        results[label] = timings | {"tokens": ids[0], "speed_ratio": ratio}
+    return results
 
 
 def many_units(tokenizer: str, scratch: Path) -> dict:
@@ -80,7 +94,7 @@ def awkward_shapes(corpus: Path, tokenizer: str, scratch: Path) -> dict:
             commands[f"{write.__name__} x{share}"] = lambda out, folder=folder: tokenmill(
                 "build", folder, "-o", out, "--tokenizer", tokenizer
             )
-    return in_turn(commands, scratch, 1)
+    return in_turn(commands, scratch, 3)
 
 
 def serial_share(corpus: Path, tokenizer: str, scratch: Path) -> dict:

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from tokenmill import values
 from tokenmill.errors import UsageError
+from tokenmill.machine import usable_cores
 
 # Modules of `formats/`, in the order of recognition: those with `.bin` files come before `raw`.
 OUTPUT_FORMATS = (
@@ -274,7 +275,7 @@ class RunOptions(Options):
     workers: int | None = _free_option(None, _RUNNING, "N",
         "How many cores to use. Default: all.", parse=values.parse_count)
     executor: Any = _free_option("local", _RUNNING, "NAME",
-        "local, or dask for a cluster.", parse=values.parse_executor)
+        "local chooses between threads and processes. dask is for a cluster.", parse=values.parse_executor)
     scheduler: str | None = _free_option(None, _RUNNING, "ADDRESS",
         "A Dask scheduler. Default: start a local cluster.")
     work_dir: str | None = _free_option(None, _RUNNING, "DIR",
@@ -289,10 +290,6 @@ class RunOptions(Options):
     def cores(self) -> int:
         return self.workers or usable_cores()
 # fmt: on
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 BUILD = (OutputOptions, BuildOptions, BuildRunOptions, RunOptions)

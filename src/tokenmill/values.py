@@ -59,9 +59,9 @@ def parse_encoding(keyword: str, name: Any) -> Any:
 
 
 def parse_executor(keyword: str, executor: Any) -> Any:
-    if executor not in ("local", "dask") and not hasattr(executor, "submit"):
+    if executor not in ("local", "threads", "processes", "dask") and not hasattr(executor, "submit"):
         raise UsageError(
-            "--executor takes local or dask (in Python also a distributed.Client or a "
+            "--executor takes local, threads, processes or dask (in Python also a distributed.Client or a "
             f"concurrent.futures.Executor), not {executor!r}."
         )
     return executor

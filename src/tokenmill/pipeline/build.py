@@ -174,10 +174,9 @@ def build(
         ]
         if pending := [output for output in outputs if output.finished is None]:
             work = pending[0].work
-            first_input = [item.path for item in found.sources[:1] if item.path]
-            runner = stack.enter_context(
-                open_runner(execution, [*(item.folder for item in pending), work], first_input)
-            )
+            folders = [*(item.folder for item in pending), work]
+            paths = [item.path for item in found.sources if item.path]
+            runner = stack.enter_context(open_runner(execution, folders, paths, plan.text_bytes))
             warn_of_little_disk(plan, pending[0].folder, work, execution.cores)
 
             # Read, tokenize and select, then export. The output that holds the work folder goes last.

@@ -3,6 +3,7 @@
 import concurrent.futures as futures
 import contextlib
 import importlib.metadata
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _LIBRARIES = (
 )
 # So that one slow unit does not leave the other workers idle.
 _LOOKAHEAD = 4
+_own_threads = 1
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Runner:
     executor: futures.Executor
     slots: int  # how many units run at once
     in_process: bool
+    is_nearby: bool = False  # its processes are on this machine, so a unit's text is cheap to send
 
     def share(self, folder: str, value: T) -> Shared[T]:
         return Shared(value) if self.in_process else Shared.through(folder, value)
@@ -97,6 +100,19 @@ def in_order(
         raise
     while pending:
         yield pending.popleft()
+
+
+def set_own_threads(threads: int) -> None:
+    global _own_threads
+    _own_threads = threads
+
+
+def own_threads() -> int:
+    """Return how many threads this worker process was given."""
+    if distributed := sys.modules.get("distributed"):
+        with contextlib.suppress(ValueError):
+            return int(distributed.get_worker().state.nthreads)
+    return _own_threads
 
 
 def lost_worker(error: BaseException) -> TokenmillError:

@@ -2,39 +2,85 @@
 
 import concurrent.futures as futures
 import contextlib
+import sys
 import uuid
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
+from tokenmill.machine import usable_memory
 from tokenmill.options import RunOptions
+from tokenmill.pipeline import processes
 from tokenmill.pipeline.executor import Runner, library_versions, refuse_other_versions
+from tokenmill.progress import log
+
+# Those whose settings a new process finds by itself. The caller may have set up any other in memory.
+_INHERITED_SCHEMES = ("s3://", "hf://", "http://", "https://")
 
 
 @contextlib.contextmanager
-def open_runner(execution: RunOptions, folders: list[str], files: list[str]) -> Iterator[Runner]:
+def open_runner(
+    execution: RunOptions, folders: list[str], files: list[str], text_bytes: int = 0
+) -> Iterator[Runner]:
     """Start the executor.
 
     Every worker must see the `folders`, which will be written, and the `files`, which will be read.
+    `text_bytes` is about how much there is to tokenize.
     """
     executor, slots = execution.executor, execution.cores
-    if executor == "local":
-        # One thread more than cores: at any moment one of them is waiting for the disk.
-        with futures.ThreadPoolExecutor(slots + (slots > 1), "tokenmill") as pool:
-            yield Runner(pool, slots, in_process=True)
+    if executor in ("local", "threads", "processes"):
+        with _local_runner(execution, folders, files, text_bytes) as runner:
+            yield runner
     elif isinstance(executor, futures.Executor):
         in_process = isinstance(executor, futures.ThreadPoolExecutor)
         if not in_process:
-            check_workers(lambda *call: {"of the executor": executor.submit(*call).result()}, folders, files)
+            check_workers(partial(_run_on_one, executor), folders, files[:1])
         yield Runner(executor, slots, in_process)
     else:
         from tokenmill.pipeline.dask import dask_client, dask_runner
 
         with dask_client(execution) as client:
-            check_workers(client.run, folders, files)
+            check_workers(client.run, folders, files[:1])
             with dask_runner(client, execution) as runner:
                 yield runner
+
+
+@contextlib.contextmanager
+def _local_runner(
+    execution: RunOptions, folders: list[str], files: list[str], text_bytes: int
+) -> Iterator[Runner]:
+    memory = usable_memory()
+    cores = execution.workers or min(execution.cores, processes.threads_that_fit(memory))
+    count = processes.count_processes(cores, memory, text_bytes)
+    is_asked_for = execution.executor == "processes"
+    if is_asked_for or (execution.executor == "local" and count > 1 and _is_inherited(folders + files)):
+        with contextlib.ExitStack() as stack:
+            try:
+                pool = stack.enter_context(processes.worker_processes(max(count, 2), cores))
+                check_workers(partial(_run_on_one, pool), folders, files[:1])
+            except (TokenmillError, OSError) as error:
+                if is_asked_for:
+                    raise
+                log.warning("This build stays in one process, and is slower for it. %s", error)
+            else:
+                yield Runner(pool, cores, in_process=False, is_nearby=True)
+                return
+    # One thread more than cores: at any moment one of them is waiting for the disk.
+    with futures.ThreadPoolExecutor(cores + (cores > 1), "tokenmill") as pool:
+        yield Runner(pool, cores, in_process=True)
+
+
+def _is_inherited(paths: list[str]) -> bool:
+    """Tell whether a new process reaches these paths as this one does."""
+    remote = list(filter(storage.is_remote, paths))
+    is_configured = bool(remote and getattr(sys.modules.get("fsspec.config"), "conf", None))
+    return not is_configured and all(path.startswith(_INHERITED_SCHEMES) for path in remote)
+
+
+def _run_on_one(executor: futures.Executor, *call: Any) -> dict[str, Any]:
+    return {"of the executor": executor.submit(*call).result()}
 
 
 def _look(probes: list[str]) -> tuple[dict[str, str], list[str]]:

@@ -56,14 +56,18 @@ def _weight(source: InputFile) -> int:
     return max(opening, expansion * (source.size or 0))
 
 
+def expected_bytes(inputs: Inputs, most_tokens: int | None) -> int:
+    """Return about how much text a build will read."""
+    total = sum(map(_weight, inputs.sources))
+    return total if most_tokens is None else min(total, most_tokens * _BYTES_A_TOKEN)
+
+
 def default_unit_bytes(inputs: Inputs, most_tokens: int | None = None) -> int:
     """Choose the size of a unit.
 
     A unit becomes a file, so units grow with the input to keep their number in the thousands.
     """
-    total, size = sum(map(_weight, inputs.sources)), _MIN_UNIT_BYTES
-    if most_tokens is not None:
-        total = min(total, most_tokens * _BYTES_A_TOKEN)
+    total, size = expected_bytes(inputs, most_tokens), _MIN_UNIT_BYTES
     while size < _MAX_UNIT_BYTES and total > size * _MAX_UNITS:
         size *= 2
     return size

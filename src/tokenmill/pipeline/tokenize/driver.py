@@ -9,7 +9,8 @@ from typing import Any
 from tokenmill import progress, sources, storage
 from tokenmill import tokenizer as tokenizers
 from tokenmill.errors import TokenmillError
-from tokenmill.options import Redoes, usable_cores
+from tokenmill.machine import usable_cores
+from tokenmill.options import Redoes
 from tokenmill.pipeline.checkpoint import read_record, stage_folder, write_record
 from tokenmill.pipeline.executor import Runner
 from tokenmill.pipeline.select.rejects import RejectList
@@ -74,7 +75,7 @@ def _run(runner: Runner, folder: str, plan: BuildPlan, config: EncodeConfig) -> 
     selection = Selection(folder, config.dtype, plan.inputs, config.splits, plan.options)
     job = TokenizeJob(config, folder, threads, selection.rejects.limit, plan.rewrites_tokens)
     sizes = [source.size for source in plan.inputs.sources]
-    most_tokens = _total_budget(plan.options.max_tokens, config.splits)
+    most_tokens = plan.most_tokens
     progress.current.get().begin(
         "Tokenizing", None if None in sizes else sum(filter(None, sizes)), most_tokens
     )
@@ -87,16 +88,9 @@ def _run(runner: Runner, folder: str, plan: BuildPlan, config: EncodeConfig) -> 
             stack.enter_context(
                 tokenizers.reference_in_child(config.tokenizer, config.options.special_tokens, threads)
             )
-        if resumed := feed(runner, job, tasks, selection):
+        if resumed := feed(runner, job, tasks, selection, sum(filter(None, sizes))):
             log.info("Reused %s tokenized unit%s of the earlier run.", f"{resumed:,}", "s" * (resumed > 1))
     return selection
-
-
-def _total_budget(budget: int | dict[str, int] | None, splits: tuple[str, ...]) -> int | None:
-    """Say about where the build ends. Splits after the first are taken to be small."""
-    if isinstance(budget, dict):
-        return sum(budget.values()) if splits[0] in budget else None
-    return budget
 
 
 def _warn_of_unread_inputs(plan: BuildPlan, selection: Selection, notices: Notices) -> None:

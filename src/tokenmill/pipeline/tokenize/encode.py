@@ -157,7 +157,8 @@ def _blank(texts: Any) -> Ints:
     if not len(texts):
         return np.empty(0, np.int64)
     data, offsets = np.frombuffer(texts.buffers()[2], np.uint8), offsets_of(texts)
-    likely = np.flatnonzero((data[offsets[:-1]] <= ord(" ")) & (data[offsets[1:] - 1] <= ord(" ")))
+    spread = offsets[:-1, None] + (np.diff(offsets)[:, None] - 1) * np.arange(4) // 3
+    likely = np.flatnonzero((data[spread] <= ord(" ")).all(axis=1))
     return likely[[data[offsets[at] : offsets[at + 1]].tobytes().isspace() for at in likely.tolist()]]
 
 

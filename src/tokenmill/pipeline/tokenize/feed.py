@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 
 from tokenmill import progress, storage
 from tokenmill.errors import TokenmillError
-from tokenmill.options import usable_cores
+from tokenmill.machine import usable_cores
 from tokenmill.pipeline.executor import Runner, in_order
 from tokenmill.pipeline.select.ledger import UnitRecord
 from tokenmill.pipeline.select.selection import Selection
-from tokenmill.pipeline.tokenize.worker import TokenizeJob, run_task, task_records
+from tokenmill.pipeline.tokenize.worker import TokenizeJob, run_task, spread_records, task_records
 from tokenmill.sources import Task
+
+_FEW_STREAMS = 4
 
 
 class _Stop:
@@ -42,8 +44,9 @@ class _PendingTask(NamedTuple):
 
 
 class _Feeder:
-    def __init__(self, runner: Runner, job: TokenizeJob, selection: Selection) -> None:
+    def __init__(self, runner: Runner, job: TokenizeJob, selection: Selection, input_bytes: int) -> None:
         self._runner, self._job, self._selection = runner, job, selection
+        self._input_bytes = input_bytes
         self._progress = progress.current.get()
         self._stops: dict[str, _Stop] = defaultdict(lambda: _Stop(job, runner))
         self._bytes = self._tokens = 0  # taken so far, for the rate of one to the other
@@ -83,11 +86,23 @@ class _Feeder:
         future.add_done_callback(on_done)
         return records()
 
+    def _is_spread(self, task: Task) -> bool:
+        """Tell whether a stream is so much of the input that one worker must not have it alone."""
+        is_large = task.size * _FEW_STREAMS > self._input_bytes
+        return self._runner.is_nearby and task.is_stream and task.portable and is_large
+
+    def _is_sent(self, task: Task) -> bool:
+        return task.portable and not self._is_spread(task)
+
     def _read_here(self, task: Task) -> Generator[UnitRecord, None, None]:
         """Read on this thread: Ctrl-C wakes no other from a silent pipe, and a cursor works in no other."""
         job = replace(self._job, threads=self._job.threads or usable_cores())
         stop = threading.Event()
-        with contextlib.closing(task_records(job, task, stop.is_set)) as records:
+        if self._is_spread(task):
+            records = spread_records(self._runner, self._job, task)
+        else:
+            records = task_records(job, task, stop.is_set)
+        with contextlib.closing(records):
             try:
                 for record in records:
                     self._advance(record)
@@ -96,7 +111,7 @@ class _Feeder:
                 stop.set()
 
     def _must_wait(self, task: Task, pending: Sequence[_PendingTask]) -> bool:
-        if self._runner.is_busy(pending) or not (task.portable and pending[-1].task.portable):
+        if self._runner.is_busy(pending) or not (self._is_sent(task) and self._is_sent(pending[-1].task)):
             return True
         remaining_tokens = self._selection.remaining_tokens(task.split)
         if remaining_tokens is None:
@@ -120,7 +135,7 @@ class _Feeder:
 
     def run(self, tasks: Iterable[Task]) -> None:
         def start(task: Task) -> _PendingTask:
-            is_launched = task.portable and self._selection.wants(task.split)
+            is_launched = self._is_sent(task) and self._selection.wants(task.split)
             return _PendingTask(task, self._launch(submit, task) if is_launched else self._read_here(task))
 
         with self._runner.submitting() as submit:
@@ -134,8 +149,10 @@ class _Feeder:
                 raise
 
 
-def feed(runner: Runner, job: TokenizeJob, tasks: Iterable[Task], selection: Selection) -> int:
+def feed(
+    runner: Runner, job: TokenizeJob, tasks: Iterable[Task], selection: Selection, input_bytes: int
+) -> int:
     """Tokenize until the input or the budget ends. Returns how many units an earlier run had finished."""
-    feeder = _Feeder(runner, job, selection)
+    feeder = _Feeder(runner, job, selection, input_bytes)
     feeder.run(tasks)
     return feeder.resumed

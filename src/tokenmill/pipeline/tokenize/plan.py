@@ -33,6 +33,18 @@ class BuildPlan:
         return self.config.options
 
     @property
+    def most_tokens(self) -> int | None:
+        """About where the build ends. Splits after the first are taken to be small."""
+        budget = self.options.max_tokens
+        if isinstance(budget, dict):
+            return sum(budget.values()) if self.config.splits[0] in budget else None
+        return budget
+
+    @property
+    def text_bytes(self) -> int:
+        return sources.expected_bytes(self.inputs, self.most_tokens)
+
+    @property
     def rewrites_tokens(self) -> bool:
         """A store that needs no rearranging becomes the output where it lies."""
         layout = self.layout

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import json
 import os
-import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ import numpy as np
 from tokenmill import sources, storage
 from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.checkpoint import run_once
-from tokenmill.pipeline.executor import Runner, in_order
+from tokenmill.pipeline.executor import Runner, in_order, own_threads
 from tokenmill.pipeline.select.filters import KEPT
 from tokenmill.pipeline.select.ledger import LEDGER_SUFFIX, REJECTS_SUFFIX, UnitCounts, UnitRecord
 from tokenmill.pipeline.tokenize.encode import EncodeConfig, encode_batch
@@ -35,13 +34,6 @@ class TokenizeJob:
 
 class _Abandoned(Exception):
     """The driver no longer wants this unit."""
-
-
-def _own_threads() -> int:
-    if distributed := sys.modules.get("distributed"):
-        with contextlib.suppress(ValueError):
-            return int(distributed.get_worker().state.nthreads)
-    return 1
 
 
 def _tokenize(
@@ -140,10 +132,25 @@ def _stream_records(
             yield future.result()
 
 
+def spread_records(runner: Runner, job: TokenizeJob, task: sources.Task) -> Generator[UnitRecord, None, None]:
+    """Tokenize a stream: this thread decompresses, and the runner's processes parse and encode."""
+    units = sources.units(task, job.config.options)
+    with contextlib.closing(units), runner.submitting() as submit:
+        start = functools.partial(submit, _run_sent_unit, job, task.split)
+        for future in in_order(
+            units, start, lambda _, pending: len(pending) > runner.slots or pending[0].done()
+        ):
+            yield future.result()
+
+
+def _run_sent_unit(job: TokenizeJob, split: str, unit: sources.Unit) -> UnitRecord:
+    return _run_unit(job, split, unit, own_threads(), lambda: False)
+
+
 def task_records(
     job: TokenizeJob, task: sources.Task, stopped: Callable[[], bool]
 ) -> Generator[UnitRecord, None, None]:
-    threads = job.threads or _own_threads()
+    threads = job.threads or own_threads()
     if task.is_stream:
         yield from _stream_records(job, task, threads, stopped)
     elif not stopped():
