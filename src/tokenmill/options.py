@@ -161,6 +161,12 @@ class ReadOptions(Options):
         "What separates documents in a text file. Default: a file is one.", parse=values.parse_text)
     max_document_bytes: int = option(256_000_000, _INPUT, "N",
         "A longer document is a bad line.", parse=values.parse_count)
+    where: str | None = option(None, _SPLITS, "CONDITION",
+        "Keep only records for which this holds: 'score >= 3 and lang in [\"en\", \"de\"]'.",
+        parse=values.parse_text)
+    split_by: str | None = option(None, _SPLITS, "FIELD",
+        "Make a split for each value of this field.", parse=values.parse_text)
+    whole_records: bool = False  # every field is wanted, and none is a document
     prefer_chat: bool = False  # a record that has both text and a conversation is a conversation
 
     def __post_init__(self) -> None:
@@ -181,7 +187,20 @@ class ReadOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuildOptions(ReadOptions, _EncodingOptions):
+class SelectOptions(Options):
+    """Which documents `build` and `convert` leave out for their content."""
+
+    dedup: bool = option(False, _SPLITS, None, "Keep only the first of identical documents.")
+    # What these two name is compared by its content, so a new name alone redoes little.
+    dedup_against: tuple[str, ...] | None = _export_option(None, _SPLITS, "DATASET...",
+        "Leave out documents that these earlier datasets hold.", parse=values.parse_paths, repeats=True)
+    decontaminate: tuple[str, ...] | None = _export_option(None, _SPLITS, "FILE...",
+        "Leave out documents that quote these benchmarks, and list them in OUT/contaminated.jsonl.",
+        parse=values.parse_paths, repeats=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(SelectOptions, ReadOptions, _EncodingOptions):
     """What `build` reads, how it tokenizes that, and what it keeps."""
 
     split_ratios: dict[str, float] | None = option(None, _SPLITS, "SHARES",
@@ -189,7 +208,6 @@ class BuildOptions(ReadOptions, _EncodingOptions):
     split_seed: int = option(0, _SPLITS, "N", "The seed of --split-ratios.", parse=values.parse_seed)
     max_tokens: int | dict[str, int] | None = _export_option(None, _SPLITS, "N",
         "Stop at 32B, or at train=32B,val=10M.", parse=values.parse_budget)
-    dedup: bool = option(False, _SPLITS, None, "Keep only the first of identical documents.")
     on_error: str = _free_option("fail", _INPUT, "HOW",
         "fail at a bad line, or skip it and list it in OUT/rejects.jsonl.", choices=("fail", "skip"))
     max_rejects: int = _free_option(10_000, _INPUT, "N",
@@ -269,8 +287,10 @@ class SourceOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(Options):
-    """How to run. None of it changes the result."""
+    """How to run, and where to find further options. The manifest records none of it."""
 
+    config: str | None = _free_option(None, _MAIN, "FILE",
+        "Take options from a YAML file. Flags beside it win.")
     force: bool = _free_option(False, _RUNNING, None, "Replace what tokenmill wrote in OUT before.")
     workers: int | None = _free_option(None, _RUNNING, "N",
         "How many cores to use. Default: all.", parse=values.parse_count)
@@ -293,7 +313,7 @@ class RunOptions(Options):
 
 
 BUILD = (OutputOptions, BuildOptions, BuildRunOptions, RunOptions)
-CONVERT = (OutputOptions, SourceOptions, RunOptions)
+CONVERT = (OutputOptions, SourceOptions, SelectOptions, RunOptions)
 _DECLARED = {name: declared for group in BUILD for name, (_, declared) in group.declared().items()}
 
 

@@ -21,6 +21,7 @@ _MAP_KEYS = ("text", "system", "messages", "prompt", "completion", "tools")
 _COUNT = re.compile(r"(\d[\d_]*\.?\d*(?:e\d{1,2})?)\s*([KMBGT]|[KMG]B)?", re.IGNORECASE)
 _POWERS = {"K": 3, "M": 6, "B": 9, "G": 9, "T": 12}
 _SPLIT_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_GENERIC_NAME = re.compile(r".*[*?[].*|(train|test|val|validation|dev|data|main)(\W.*)?")
 
 
 def flag(keyword: str) -> str:
@@ -128,7 +129,34 @@ def as_stored(keyword: str, value: Any) -> Any:
         return [f"{key}={text.translate(escapes)}" for key, text in value]
     if keyword == "chat_template":
         return os.path.basename(value)
+    if keyword in ("decontaminate", "dedup_against"):
+        return short_names(value)
     return list(value) if isinstance(value, tuple) else value
+
+
+def parse_paths(keyword: str, value: Any) -> tuple[str, ...] | None:
+    paths = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in paths):
+        raise UsageError(f"{flag(keyword)} takes a path or a list of paths, not {value!r:.80}.")
+    return tuple(dict.fromkeys(map(os.fspath, paths))) or None
+
+
+def short_names(paths: Sequence[str]) -> list[str]:
+    """Name each path by its end, with no more folders than it takes to say what it is."""
+    parts = [
+        re.sub(r"\?\w+=.*", "", path if "://" in path else os.path.abspath(path)).rstrip("/").split("/")
+        for path in paths
+    ]
+    names = []
+    for own in parts:
+        count = 1
+        while count < len(own) - 1 and (
+            _GENERIC_NAME.fullmatch(own[-count])
+            or any(other[-count:] == own[-count:] for other in parts if other != own)
+        ):
+            count += 1
+        names.append("/".join(part.rpartition("@")[2] if ":" in part else part for part in own[-count:]))
+    return names
 
 
 def parse_names(keyword: str, value: str | Sequence[str]) -> list[str]:

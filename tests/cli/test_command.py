@@ -95,12 +95,12 @@ def test_failures_exit_1_and_wrong_usage_2_without_a_traceback(tmp_path):
 @pytest.mark.parametrize("name", ["build", "convert"])
 def test_every_option_is_a_keyword_with_the_same_default(name):
     options, keywords = (inspect.signature(getattr(home, name)).parameters for home in (cli, tokenmill))
-    assert options.keys() - {"as_json"} == keywords.keys() - {"context_length", "eod_token"}
-    for keyword in options.keys() - {"as_json", "out"}:
+    assert options.keys() - {"as_json", "context"} == keywords.keys() - {"context_length", "eod_token"}
+    for keyword in options.keys() - {"as_json", "context", "out"}:
         assert options[keyword].default == keywords[keyword].default
 
 
-@pytest.mark.parametrize("name", ["", "build", "convert", "info", "show", "verify", "report", "push"])
+@pytest.mark.parametrize("name", ["", "build", "convert", "info", "show", "grep", "verify", "report", "push"])
 def test_help_shows_no_python_types(name):
     shown = run(*name.split(), "--help").stdout
     assert "--help" in shown

@@ -23,6 +23,7 @@ TINY = {
     "tokenmill.pipeline.export.shards._WORTHWHILE_SHARD_TOKENS": 1,
     "tokenmill.pipeline.export.shuffle.CHUNK_TOKENS": 3000,
     "tokenmill.pipeline.merge.scan.SCAN_TOKENS": 3000,
+    "tokenmill.pipeline.select.stored.RANGE_TOKENS": 3000,
     "tokenmill.dataset.blocks.BLOCK_TOKENS": 700,
 }
 _WORDS = re.findall(

@@ -10,7 +10,8 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from tokenmill._version import __version__
-from tokenmill.cli.build import build, convert
+from tokenmill.cli.build import build, convert, spread_values
+from tokenmill.cli.grep import grep
 from tokenmill.cli.inspect import info, push, report, show, verify
 from tokenmill.errors import TokenmillError, UsageError, printable
 
@@ -24,6 +25,9 @@ def _hide_types(parameters: list[Any]) -> list[Any]:
 
 
 class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, spread_values(args))
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _hide_types(super().get_params(ctx))
 
@@ -42,7 +46,7 @@ app = typer.Typer(
 )
 for maker in (build, convert):
     app.command(cls=_Command, no_args_is_help=True, rich_help_panel="Make a dataset")(maker)
-for command in (info, show, verify, report, push):
+for command in (info, show, grep, verify, report, push):
     app.command(cls=_Command, no_args_is_help=True, rich_help_panel="Inspect and publish it")(command)
 
 

@@ -17,6 +17,8 @@ _OUT = typer.Option(
 _TOKENIZER_HELP = "A Hub id, a folder, a tokenizer.json, or a bundled name: qwen3, gemma4, cl100k_base…"
 _INPUTS_HELP = "Files, folders, globs, URLs, or - for standard input. NAME= names the split."
 
+_SEVERAL_VALUES = ("--decontaminate", "--dedup-against")
+
 JsonFlag = Annotated[
     bool, typer.Option("--json", help="Print the result as JSON.", metavar="", rich_help_panel="Running")
 ]
@@ -56,7 +58,8 @@ def _with_flags(
 
 @_with_flags(options.BUILD)
 def build(
-    tokenizer: Annotated[str, typer.Option(help=_TOKENIZER_HELP, metavar="NAME")],
+    context: typer.Context,
+    tokenizer: Annotated[str | None, typer.Option(help=_TOKENIZER_HELP, metavar="NAME")] = None,
     inputs: Annotated[list[str] | None, typer.Argument(metavar="[NAME=]INPUT...", help=_INPUTS_HELP)] = None,
     out: Annotated[str | None, _OUT] = None,
     *,
@@ -70,15 +73,18 @@ def build(
     from tokenmill.pipeline.build import build
     from tokenmill.sources.arguments import CommandLine
 
-    _run(build, inputs and CommandLine(inputs), out, as_json, tokenizer=tokenizer, **keywords)
+    _run(
+        context, build, CommandLine(inputs) if inputs else None, out, as_json, tokenizer=tokenizer, **keywords
+    )
 
 
 @_with_flags(options.CONVERT)
 def convert(
+    context: typer.Context,
     datasets: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(metavar="DATASET...", help="Datasets, tokenmill's or others'. Several are merged."),
-    ],
+    ] = None,
     out: Annotated[str | None, _OUT] = None,
     *,
     as_json: JsonFlag = False,
@@ -87,18 +93,45 @@ def convert(
     """Rewrite a dataset in another format or layout, without tokenizing again."""
     from tokenmill.pipeline.convert import convert
 
-    _run(convert, datasets, out, as_json, **keywords)
+    _run(context, convert, datasets or None, out, as_json, **keywords)
 
 
-def _run(function: Callable[..., Any], inputs: Any, out: str | None, as_json: bool, **keywords: Any) -> None:
+def _run(
+    context: Any, function: Callable[..., Any], inputs: Any, out: str | None, as_json: bool, **keywords: Any
+) -> None:
     from tokenmill.cli import summary
     from tokenmill.cli.progress import showing_progress
 
+    # Only those that were typed, which then win over a recipe's.
+    given = {
+        name: value
+        for name, value in keywords.items()
+        if context.get_parameter_source(name).name != "DEFAULT"
+    }
     with showing_progress():
-        result = function(inputs, out, **keywords)
+        result = function(inputs, out, **given)
     if as_json:
         print(json.dumps(dict(result), indent=1))
-    elif keywords.get("dry_run"):
+    elif "estimate" in result:
         summary.print_dry_run(result)
     else:
-        summary.print_summary(result, out or "")
+        summary.print_summary(result, out or _recipe_out(keywords["config"]))
+
+
+def _recipe_out(path: str) -> str:
+    from tokenmill.yaml_files import read_settings
+
+    settings = read_settings(path)
+    return settings.beside(settings["out"])
+
+
+def spread_values(arguments: list[str]) -> list[str]:
+    """Repeat a flag before each of its values. Else a pattern that a shell expands would add inputs."""
+    spread, flag = [], None
+    for before, argument in zip([None, *arguments], arguments, strict=False):
+        if argument.startswith("-"):
+            flag = name if (name := argument.partition("=")[0]) in _SEVERAL_VALUES else None
+        elif flag and before != flag:
+            spread.append(flag)
+        spread.append(argument)
+    return spread

@@ -87,6 +87,11 @@ def print_summary(manifest: Manifest, out: str) -> None:
         _say("Check", checks_made(manifest.tokenization) or "none")
     if control := totals["control_tokens"]:
         _say("Control", f"the text spelled out {plural(control, 'control token')}, stored by id")
+    for name, own in manifest.tokenization.get("benchmarks", {}).items():
+        _say(
+            "Benchmark",
+            f"{name}: {plural(own['items'], 'item')}, quoted by {plural(own['documents'], 'document')}",
+        )
     if caution := _caution(manifest):
         _say("Trainer", caution)
     _say("Read it", _reading_line(manifest, out))
@@ -140,6 +145,8 @@ def print_dry_run(plan: Mapping[str, Any]) -> None:
     _say("First", f"document has {plural(first['tokens'], 'token')}")
     for items in (list(map(repr, first["pieces"])), list(map(str, first["ids"]))):
         _say("", " ".join(items[:-1] + gap + items[-1:]))
+    if plan["share_kept"] is not None:
+        _say("Kept", f"{plan['share_kept']:.1%} of the sample's documents")
     for problem in plan["bad_lines"]:
         _say("Bad line", problem)
     if estimate is None:

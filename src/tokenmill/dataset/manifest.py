@@ -17,6 +17,9 @@ MANIFEST = "tokenmill.json"
 INCOMPLETE = "tokenmill.incomplete"
 CARD = "README.md"
 REJECTS = "rejects.jsonl"
+CONTAMINATED = "contaminated.jsonl"
+# By drop reason, the file that lists those documents. These are no part of the data, and are not published.
+DROP_LISTS = {"rejected": REJECTS, "contaminated": CONTAMINATED}
 WORK_FOLDER = ".tokenmill-work"
 
 Count = Annotated[int, msgspec.Meta(ge=0)]

@@ -81,6 +81,14 @@ class OpenedSplit:
         return padding_id(self.tokenizer, self.eod)
 
 
+def origin_of(split: OpenedSplit, document: int) -> tuple[str, int] | None:
+    """Return the file and the line that a document came from, where the dataset keeps them."""
+    if split.data.origins is None or split.manifest is None:
+        return None
+    origin, inputs = split.data.origins.read(document, document + 1)[0], split.manifest.inputs
+    return (inputs[origin["source"]].name, int(origin["line"])) if origin["source"] < len(inputs) else None
+
+
 def padding_id(tokenizer: TokenizerInfo | None, eod: int | None) -> int:
     if tokenizer is not None and tokenizer.pad is not None:
         return tokenizer.pad

@@ -10,7 +10,7 @@ from tokenmill.errors import printable
 from tokenmill.formats import format_of
 from tokenmill.formats.trainers import config_lines
 from tokenmill.hub import card_code
-from tokenmill.hub.card_command import is_abbreviated, rebuild_command
+from tokenmill.hub.card_command import is_abbreviated, rebuild_command, rebuild_recipe
 from tokenmill.hub.card_metadata import front_matter, source_datasets
 from tokenmill.wording import byte_size, checks_made, counted, fields_read, plural, rule_name
 
@@ -22,6 +22,7 @@ _LISTED_FILES = 12
 def render_card(manifest: Manifest) -> str:
     sections = {
         "Splits": _splits(manifest),
+        "Decontamination": _decontamination(manifest),
         "Files": _files(manifest),
         "Special tokens": _special_tokens(manifest),
         "Use": _use(manifest),
@@ -113,6 +114,19 @@ def _splits(manifest: Manifest) -> list[str]:
     return paragraphs
 
 
+def _decontamination(manifest: Manifest) -> list[str]:
+    rows = [
+        (_code(name), own["items"], own["too_short"], own["documents"])
+        for name, own in manifest.tokenization.get("benchmarks", {}).items()
+    ]
+    head = ["Benchmark", "Items", "Too short to look for", "Documents left out"]
+    return (
+        ["Documents that quote an item of these benchmarks were left out.", _table(head, rows)]
+        if rows
+        else []
+    )
+
+
 def _files(manifest: Manifest) -> list[str]:
     files = manifest.files
     if len(files) <= _LISTED_FILES:
@@ -201,6 +215,10 @@ def _provenance(manifest: Manifest) -> list[str]:
     else:
         made += " from another token dataset:"
     paragraphs = [made, _fenced("sh", rebuild_command(manifest))]
+    paragraphs += [
+        f"Or save this there as `recipe.yaml`, and run `tokenmill {manifest.command} --config recipe.yaml`:",
+        _fenced("yaml", rebuild_recipe(manifest)),
+    ]
     if is_abbreviated(manifest):
         paragraphs.append(
             "A pattern stands for many files there. It must match the listed ones, in their order."

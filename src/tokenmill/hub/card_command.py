@@ -1,4 +1,4 @@
-"""The command that makes a dataset again."""
+"""The command that makes a dataset again, and the same as a recipe."""
 
 import glob
 import os.path
@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
+
+import yaml
 
 from tokenmill.dataset.manifest import Manifest
 
@@ -58,9 +60,19 @@ def _flags(keyword: str, value: Any) -> Iterator[str]:
             yield f"{flag}{'=' if str(item).startswith('-') else ' '}{shlex.quote(str(item))}"
 
 
-def rebuild_command(manifest: Manifest) -> str:
+def _arguments(manifest: Manifest) -> tuple[list[str], dict[str, Any]]:
     options = dict(manifest.options)
     names = options.pop("datasets", ["DATASET"]) if manifest.command == "convert" else _inputs(manifest)
+    return list(names), options
+
+
+def rebuild_recipe(manifest: Manifest) -> str:
+    names, options = _arguments(manifest)
+    return str(yaml.safe_dump({"inputs": names, "out": "OUT"} | options, sort_keys=False, width=_LINE_WIDTH))
+
+
+def rebuild_command(manifest: Manifest) -> str:
+    names, options = _arguments(manifest)
     words = [shlex.quote(f"./{name}" if name.startswith("-") and name != "-" else name) for name in names]
     words += ["-o OUT", *(flag for keyword, value in options.items() for flag in _flags(keyword, value))]
     lines = [f"tokenmill {manifest.command}"]

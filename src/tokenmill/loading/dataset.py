@@ -9,9 +9,9 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tokenmill.dataset.boundaries import Separator, document_ends
+from tokenmill.dataset.boundaries import document_ends
 from tokenmill.dataset.columns import Array, Column, Ints, extents
-from tokenmill.dataset.split import END, OpenedSplit, Split
+from tokenmill.dataset.split import END, OpenedSplit, origin_of
 from tokenmill.dataset.spool import Spool
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.loading import callers
@@ -61,8 +61,14 @@ class _Indexed(ABC):
 class Documents(_Indexed):
     """Each document's tokens, with its separator."""
 
-    def __init__(self, data: Split, separator: Separator | None) -> None:
-        self._data, self._separator = data, separator
+    def __init__(self, opened: OpenedSplit) -> None:
+        self._data, self._separator = opened.data, opened.separator
+        self._opened = opened if opened.data.origins is not None else None
+
+    def origin(self, index: SupportsIndex) -> tuple[str, int] | None:
+        """Return the file and the line that a document came from, or None where the format keeps none."""
+        document = self._check(operator.index(index))
+        return origin_of(self._opened, document) if self._opened else None
 
     @functools.cached_property
     def _ends(self) -> Column:
@@ -105,7 +111,7 @@ class Dataset(_Indexed, NotForSFTTrainer):
         self.vocab_size = opened.tokenizer.vocab_size if opened.tokenizer else None
         self.seq_len = rows.geometry.seq_len if rows else None
         self.row_len = rows.geometry.row_len if rows else None
-        self.documents = Documents(opened.data, opened.separator)
+        self.documents = Documents(opened)
         self._rows, self._tokenizer = rows, opened.tokenizer
 
     def __len__(self) -> int:

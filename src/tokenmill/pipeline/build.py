@@ -10,11 +10,12 @@ from tokenmill import tokenizer as tokenizers
 from tokenmill.errors import UsageError
 from tokenmill.formats.trainers import TRAINERS
 from tokenmill.formats.trainers.checks import DataFacts
-from tokenmill.options import BuildOptions, BuildRunOptions, RunOptions
+from tokenmill.options import BUILD, BuildOptions, BuildRunOptions, RunOptions
 from tokenmill.pipeline.dry_run import estimate_build, warn_of_little_disk
 from tokenmill.pipeline.export.driver import export_dataset, likely_files
 from tokenmill.pipeline.layout import OutputLayout, check_layout, fit_to_trainer
 from tokenmill.pipeline.output_dir import claim, disk_errors, own_paths, resolve_output
+from tokenmill.pipeline.recipe import with_recipe
 from tokenmill.pipeline.tokenize.driver import tokenize
 from tokenmill.pipeline.tokenize.plan import BuildPlan, plan_build
 from tokenmill.pipeline.workers import open_runner
@@ -23,11 +24,12 @@ from tokenmill.storage import PathLike
 from tokenmill.values import Count
 
 
+@with_recipe(BUILD)
 def build(
     inputs: Any = None,
     out: PathLike | None = None,
     *,
-    tokenizer: PathLike,
+    tokenizer: PathLike | None = None,
     eod: str | int | None = "auto",
     eod_token: str | int | None = None,
     bos: bool = False,
@@ -47,7 +49,11 @@ def build(
     split_ratios: str | Mapping[str, float] | None = None,
     split_seed: int = 0,
     max_tokens: Count | Mapping[str, Count] | None = None,
+    where: str | None = None,
+    split_by: str | None = None,
     dedup: bool = False,
+    dedup_against: PathLike | Sequence[PathLike] | None = None,
+    decontaminate: PathLike | Sequence[PathLike] | None = None,
     chat_template: PathLike | None = None,
     train_on: str = "assistant",
     overlong: str = "drop",
@@ -66,6 +72,7 @@ def build(
     compression: str | None = None,
     license: str | None = None,
     source_dataset: str | Sequence[str] | None = None,
+    config: PathLike | None = None,
     workers: int | None = None,
     executor: Any = "local",
     scheduler: str | None = None,
@@ -95,8 +102,7 @@ def build(
         engine: `auto` takes the fastest that agrees with the reference. `reference` takes that itself.
         check: Compare a `sample` of the documents with the reference, or the `full` input.
         text_field: The field with the text: `a.b` if nested, `a,b` if files differ.
-        map: Make `text`, `prompt`, `completion`, `system`, `messages` or `tools` from a record's fields, as
-            in
+        map: Make `text`, `prompt`, `completion`, `system`, `messages` or `tools` from a record's fields:
             `{"prompt": "{context} {question}", "completion": "{answer}"}`.
         input_format: The format of the files, where their names and content do not tell.
         encoding: The encoding of text that is not UTF-8.
@@ -109,7 +115,12 @@ def build(
         split_ratios: Split one input by each document's hash, as in `{"train": 0.98, "val": 0.02}`.
         split_seed: The seed of `split_ratios`.
         max_tokens: Stop at this many tokens in the first split, or give a count for each split.
+        where: Keep only the records for which a condition holds, such as `"score >= 3"`.
+        split_by: Make a split for each value of this field.
         dedup: Keep only the first of identical documents.
+        dedup_against: Earlier datasets, whose documents are left out.
+        decontaminate: Benchmark files. Documents that quote one are left out, and listed in
+            contaminated.jsonl.
         chat_template: A built-in name, `plain` for none, or a Jinja file. By default, the tokenizer's.
         train_on: Every `assistant` turn, `each` in the context that it had, the `last` one, or `all` tokens.
         trainer: Set the layout for this trainer, and refuse what it would misread. The dataset's card gets
@@ -129,8 +140,10 @@ def build(
         compression: `zstd`, for `arrayrecord` and `parquet`.
         license: The data's licence, for the card.
         source_dataset: The Hub datasets that the text came from, for the card.
+        config: A YAML file of these keywords. Those given here win.
         workers: How many cores to use. By default, all.
-        executor: `local`, `dask`, a `distributed.Client` or a `concurrent.futures.Executor`.
+        executor: `local`, `threads`, `processes`, `dask`, a `distributed.Client` or a
+            `concurrent.futures.Executor`.
         scheduler: The address of a Dask scheduler. By default `dask` starts a local cluster.
         work_dir: Where unfinished work is kept. By default, inside `out`.
         force: Replace what tokenmill wrote in `out` before.
@@ -141,6 +154,10 @@ def build(
         TokenmillError: For anything that the caller can mend. The message says how.
     """
     keywords = dict(locals())
+    if tokenizer is None:
+        raise UsageError(
+            "Say which tokenizer to use, with --tokenizer: a Hub id, a folder, or a name such as qwen3."
+        )
     layout = OutputLayout.from_keywords(keywords)
     check_layout(layout)
     options = BuildOptions.from_keywords(keywords)
@@ -160,6 +177,8 @@ def build(
         if layout.trainer and TRAINERS[layout.trainer].separator == "eos" and options.eod == "auto":
             options = replace(options, eod="eos")
         plan = plan_build(found, tokenizers.load(tokenizer), options, layout, notices)
+        for folder in layouts:
+            plan.exclusions.refuse_as_output(folder)
         if layout.trainer:
             fit_to_trainer(layout, _expected_facts(plan), notices)
         if dry_run:
@@ -168,7 +187,12 @@ def build(
         # Lock each output, and see whether it is finished already.
         outputs = [
             stack.enter_context(
-                claim(folder, plan.build_spec(own), execution, likely_files(own, plan.config.splits))
+                claim(
+                    folder,
+                    plan.build_spec(own),
+                    execution,
+                    likely_files(own, () if options.split_by else plan.config.splits),
+                )
             )
             for folder, own in layouts.items()
         ]
@@ -180,9 +204,9 @@ def build(
             warn_of_little_disk(plan, pending[0].folder, work, execution.cores)
 
             # Read, tokenize and select, then export. The output that holds the work folder goes last.
-            tokenized, rejects = tokenize(runner, work, plan, notices)
+            tokenized = tokenize(runner, work, plan, notices)
             for output in reversed(pending):
-                export_dataset(runner, output, tokenized, layouts[output.folder], notices, rejects)
+                export_dataset(runner, output, tokenized, layouts[output.folder], notices)
         assert outputs[0].finished is not None
         return outputs[0].finished
 

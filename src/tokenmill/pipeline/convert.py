@@ -8,7 +8,7 @@ from typing import Any
 from tokenmill import storage
 from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.errors import UsageError
-from tokenmill.options import RunOptions, SourceOptions
+from tokenmill.options import CONVERT, RunOptions, SelectOptions, SourceOptions
 from tokenmill.pipeline.build_spec import BuildSpec
 from tokenmill.pipeline.export.driver import export_dataset, likely_files
 from tokenmill.pipeline.layout import (
@@ -19,16 +19,19 @@ from tokenmill.pipeline.layout import (
     fit_to_trainer,
 )
 from tokenmill.pipeline.merge.datasets import SourceDatasets, check_sources, merge, open_sources
+from tokenmill.pipeline.merge.sift import plan_sifting, sift
 from tokenmill.pipeline.output_dir import claim, disk_errors, resolve_output
+from tokenmill.pipeline.recipe import with_recipe
 from tokenmill.pipeline.workers import open_runner
 from tokenmill.progress import Notices
 from tokenmill.storage import PathLike
 from tokenmill.values import Count
 
 
+@with_recipe(CONVERT)
 def convert(
-    datasets: PathLike | Sequence[PathLike],
-    out: PathLike,
+    datasets: PathLike | Sequence[PathLike] | None = None,
+    out: PathLike | None = None,
     *,
     trainer: str | None = None,
     format: str = "native",
@@ -36,6 +39,9 @@ def convert(
     tokenizer: PathLike | None = None,
     source_dtype: Any = None,
     source_eod: str | int | None = None,
+    dedup: bool = False,
+    dedup_against: PathLike | Sequence[PathLike] | None = None,
+    decontaminate: PathLike | Sequence[PathLike] | None = None,
     seq_len: Count | None = None,
     context_length: Count | None = None,
     row_len: Count | None = None,
@@ -50,6 +56,7 @@ def convert(
     compression: str | None = None,
     license: str | None = None,
     source_dataset: str | Sequence[str] | None = None,
+    config: PathLike | None = None,
     workers: int | None = None,
     executor: Any = "local",
     scheduler: str | None = None,
@@ -70,6 +77,10 @@ def convert(
         tokenizer: The tokenizer of files that do not name theirs.
         source_dtype: Their token type, if the bytes do not settle it.
         source_eod: Their separator: an id, or `none`.
+        dedup: Keep only the first of identical documents.
+        dedup_against: Earlier datasets, whose documents are left out.
+        decontaminate: Benchmark files. Documents that quote one are left out, and listed in
+            contaminated.jsonl.
         trainer: Set the layout for this trainer, and refuse what it would misread. The dataset's card gets
             the lines for its config. docs/trainers.md lists the names.
         format: `native`, tokenmill's own, or a trainer's. docs/formats.md lists them.
@@ -87,8 +98,10 @@ def convert(
         compression: `zstd`, for `arrayrecord` and `parquet`.
         license: The data's licence, for the card.
         source_dataset: The Hub datasets that the text came from, for the card.
+        config: A YAML file of these keywords. Those given here win.
         workers: How many cores to use. By default, all.
-        executor: `local`, `dask`, a `distributed.Client` or a `concurrent.futures.Executor`.
+        executor: `local`, `threads`, `processes`, `dask`, a `distributed.Client` or a
+            `concurrent.futures.Executor`.
         scheduler: The address of a Dask scheduler. By default `dask` starts a local cluster.
         work_dir: Where unfinished work is kept. By default, inside `out`.
         force: Replace what tokenmill wrote in `out` before.
@@ -99,8 +112,8 @@ def convert(
     keywords = dict(locals())
     layout = OutputLayout.from_keywords(keywords)
     wanted = SourceOptions.from_keywords(keywords).splits
-    execution = RunOptions.from_keywords(keywords)
-    paths = [datasets] if isinstance(datasets, str | os.PathLike) else list(datasets)
+    selecting, execution = SelectOptions.from_keywords(keywords), RunOptions.from_keywords(keywords)
+    paths = [datasets] if isinstance(datasets, str | os.PathLike) else list(datasets or ())
     if not paths:
         raise UsageError("Give at least one dataset to convert.")
     with disk_errors(), storage.one_revision():
@@ -112,6 +125,8 @@ def convert(
         if layout.trainer:
             layout = fit_to_trainer(layout, sources.facts(names), notices)
         _check(sources, layout, names, folder)
+        sifting = plan_sifting(sources, selecting, tokenizer, notices)
+        sifting.exclusions.refuse_as_output(folder)
         given = {
             "datasets": [dataset.name for dataset in sources.datasets],
             "splits": wanted and ",".join(wanted),
@@ -119,8 +134,9 @@ def convert(
             "source_dtype": source_dtype and sources.opened[0].data.tokens.dtype.name,
             "source_eod": None if source_eod is None else str(source_eod),
         }
-        options = {name: value for name, value in given.items() if value} | layout.given()
+        options = {name: value for name, value in given.items() if value} | selecting.given() | layout.given()
         made_from = {name: hash_json(value) for name, value in sources.identity.items()}
+        made_from |= sifting.exclusions.made_from
         build_spec = BuildSpec("convert", options, made_from, sources.inputs)
         with claim(folder, build_spec, execution, likely_files(layout, names)) as output:
             if output.finished is not None:
@@ -129,6 +145,8 @@ def convert(
                 execution, [folder, output.work], [item.folder for item in sources.datasets]
             ) as runner:
                 tokenized = merge(runner, output.work, sources, layout, notices)
+                if selecting.given():
+                    tokenized = sift(runner, output.work, tokenized, sifting, notices)
                 notices.add(
                     layout.spec.check_dtype(
                         choose_dtype(layout, tokenized.vocab_size).name, tokenized.vocab_size

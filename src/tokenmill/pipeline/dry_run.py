@@ -32,6 +32,8 @@ class _Sample:
     stored_bytes: int = 0
     tokens: int = 0
     documents: int = 0
+    documents_read: int = 0
+    is_whole_input: bool = False
     has_mask: bool = False
     seconds: list[float] = field(default_factory=list)  # for each stored byte, unit by unit
     first_document: list[int] = field(default_factory=list)
@@ -64,6 +66,7 @@ def _sample(plan: BuildPlan, config: EncodeConfig, threads: int) -> _Sample:
                     sample.tokens + len(kept.tokens),
                     sample.documents + len(kept.lengths),
                 )
+                sample.documents_read += len(encoded.lines)
                 sample.has_mask |= kept.mask is not None
                 if task is tasks[0]:  # only there are lines counted from the start of the file
                     for reject in encoded.rejects[: 3 - len(sample.rejects)]:
@@ -72,12 +75,14 @@ def _sample(plan: BuildPlan, config: EncodeConfig, threads: int) -> _Sample:
             sample.stored_bytes += unit.size
             sample.seconds.append((time.perf_counter() - started) / max(unit.size, 1))
             started = time.perf_counter()
+    sample.is_whole_input = sample.stored_bytes == sum(source.size or -1 for source in plan.inputs.sources)
     return sample
 
 
 def _kept_tokens(plan: BuildPlan, tokens_a_byte: float) -> float:
     offered: defaultdict[str, float] = defaultdict(float)
     ratios, budget = plan.options.split_ratios, plan.options.max_tokens or {}
+    budget = {} if plan.options.split_by else budget
     for source in plan.inputs.sources:
         for split, share in (ratios or {source.split: 1}).items():
             offered[split] += (source.size or 0) * tokens_a_byte * share
@@ -125,8 +130,16 @@ def estimate_build(plan: BuildPlan, threads: int) -> dict[str, Any]:
     shown = shown if len(shown) <= _SHOWN_TOKENS else shown[: _SHOWN_TOKENS - 1] + shown[-1:]
     for _, warning in sample.survey.warnings:
         log.warning("%s", warning)
+    try:
+        sources.refuse_absent_fields(sample.survey, plan.options)
+    except TokenmillError as error:
+        if sample.is_whole_input:
+            raise
+        log.warning("In the sample: %s", error)
+    is_selective = (plan.options.where or plan.options.decontaminate) and sample.documents_read
     return {
         "files": files,
+        "share_kept": sample.documents / sample.documents_read if is_selective else None,
         "records": sample.survey.summary(),
         "tokenizer": tokenizer.name,
         "engine": config.engine,

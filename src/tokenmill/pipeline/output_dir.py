@@ -16,9 +16,9 @@ from tokenmill import storage
 from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.dataset.manifest import (
     CARD,
+    DROP_LISTS,
     INCOMPLETE,
     MANIFEST,
-    REJECTS,
     WORK_FOLDER,
     DamagedManifest,
     Manifest,
@@ -56,8 +56,12 @@ def _card_checksum(text: bytes) -> str:
 
 def _files_of(manifest: Manifest) -> list[str]:
     accounts = [split.document_accounts for split in manifest.splits.values()]
-    has_rejects = any(item.dropped.get("rejected") for item in accounts if item)
-    return [entry.path for entry in manifest.files] + [REJECTS] * has_rejects
+    lists = [
+        name
+        for reason, name in DROP_LISTS.items()
+        if any(item and item.dropped.get(reason) for item in accounts)
+    ]
+    return [entry.path for entry in manifest.files] + lists
 
 
 def _read_marker(folder: str) -> _Marker | None:
@@ -194,7 +198,7 @@ class OutputDir:
         ours = [
             name
             for name, info in present.items()
-            if (name in (*salvaged, REJECTS) or pattern(name) in patterns)
+            if (name in (*salvaged, *DROP_LISTS.values()) or pattern(name) in patterns)
             and (posixpath.basename(name), info.size) not in inputs
         ]
         self._marker = replace(self._marker, files=[*self._marker.files, *ours], plan="", is_salvaged=True)

@@ -1,5 +1,9 @@
 """What the first stage of `build` or `convert` hands to the second."""
 
+import json
+import shutil
+import tempfile
+import weakref
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -57,6 +61,23 @@ class TokenizedSplit:
     temp_shards: Sequence[TempShard] = ()  # shards in `folder` that `data` begins with, in order
 
 
+class DropList:
+    """The lines of a file that lists dropped documents, until the output is ready for it."""
+
+    def __init__(self) -> None:
+        self.count, self._file = 0, tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def add(self, **facts: Any) -> None:
+        self.count += 1
+        self._file.write(json.dumps(facts).encode() + b"\n")
+
+    def write(self, path: str) -> None:
+        self._file.seek(0)
+        with storage.atomic_write(path) as scratch, open(scratch, "wb") as copy:
+            shutil.copyfileobj(self._file, copy)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TokenizedDataset:
     splits: dict[str, TokenizedSplit]
@@ -70,4 +91,5 @@ class TokenizedDataset:
     bos: int | None
     tokenization: dict[str, Any]
     inputs: list[InputInfo]
+    drop_lists: dict[str, DropList] = field(default_factory=dict)  # by drop reason
     why_empty: dict[str, str] = field(default_factory=dict)  # by split, should it have got no document

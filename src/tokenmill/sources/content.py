@@ -11,7 +11,10 @@ LABEL_NAME = re.compile(
     "(.*_)?(id|uu?id|ur[il]|link|source|date|time|timestamp|created|added|lang|language|label|category"
     "|path|file|filename|name|author|license|split|hash|type)"
 )
-_METADATA_NAME = re.compile(
+QUESTION_NAME = re.compile(
+    r"(.*_)?(question|prompt|problem|query|instruction|input|ctx|goal)(_?(text|stem|\d))?"
+)
+METADATA_NAME = re.compile(
     f"{LABEL_NAME.pattern}|(.*_)?(ids|urls|licenses|authors|categories|tags|dump|score|version|model|at|topic)"
 )
 _CONTENT_NAME = re.compile(
@@ -45,13 +48,13 @@ def content_kind(field: Field, value: Any) -> Content | None:
     if not isinstance(value, str | bytes | list) or not value:
         return None
     if (
-        any(_MEDIA_NAME.fullmatch(fold(key)) for key in field) and not _METADATA_NAME.fullmatch(name)
+        any(_MEDIA_NAME.fullmatch(fold(key)) for key in field) and not METADATA_NAME.fullmatch(name)
     ) or _MEDIA_NAME.fullmatch(name):
         return Content.MEDIA
     items = value[:_LOOKED_AT] if isinstance(value, list) else [value]
     if any(map(is_message, items)):
         return Content.MESSAGES
-    if _METADATA_NAME.fullmatch(name):
+    if METADATA_NAME.fullmatch(name):
         return None
     if any(isinstance(item, dict) for item in items):
         return Content.OBJECTS

@@ -107,10 +107,10 @@ def sniff_bytes(source: InputFile, reopen: Reopen, options: ReadOptions) -> File
     named = options.input_format or file_names.format_of(source.name)
     if binary := _binary_format(head, named, source, options):
         start = FileStart(source, head, len(head) < _HEAD_BYTES, reopen)
-        return readers()[binary].inspect(start, FileLayout(binary, packed), options)
+        return readers()[binary].inspect(start, fields.blank_layout(binary, packed, options), options)
     if not options.input_format:
         _refuse_unusable(head, named, source)
-    layout = _sniff_encoding(head, FileLayout(named or "text", packed), source, options)
+    layout = _sniff_encoding(head, fields.blank_layout(named or "text", packed, options), source, options)
     is_whole = len(head) < _HEAD_BYTES
     head = b"".join(utf8_blocks(iter([head]), replace(layout, compression=None), source))
     if named is None and b"\0" in head:

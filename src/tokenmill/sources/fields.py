@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tokenmill.options import ReadOptions
-from tokenmill.sources.content import LABEL_NAME, why_not_the_text, with_samples
+from tokenmill.sources.content import LABEL_NAME, QUESTION_NAME, why_not_the_text, with_samples
 from tokenmill.sources.keys import Field, fold, key_like, leaves, listed
 from tokenmill.sources.mapping import look_up, makes_text, mapped_fields
 from tokenmill.sources.shapes import (
@@ -18,6 +18,7 @@ from tokenmill.sources.shapes import (
     kind_of,
     preference_advice,
 )
+from tokenmill.sources.sieve import consulted_fields
 from tokenmill.sources.types import FileLayout, InputFile
 
 SAMPLE_RECORDS = 200
@@ -103,6 +104,8 @@ def _obvious(records: list[dict[Any, Any]]) -> Field | None:
 
 def is_named(record: dict[Any, Any], options: ReadOptions) -> bool:
     """Tell whether the record's keys alone say what to read."""
+    if options.whole_records and any(QUESTION_NAME.fullmatch(fold(key)) for key in record):
+        return True
     if options.map and not set(dict(options.map)) <= {"system", "tools"}:
         return any(look_up(record, name) for name in mapped_fields(options.map))
     if options.text_field:
@@ -115,9 +118,17 @@ def has_label(names: Sequence[str]) -> bool:
     return any(LABEL_NAME.fullmatch(fold(name)) for name in names)
 
 
+def blank_layout(format: str, compression: str | None, options: ReadOptions) -> FileLayout:
+    """Return what the options alone say of a source."""
+    consulted = tuple(consulted_fields(options))
+    return FileLayout(format, compression, consulted=consulted, is_whole=options.whole_records)
+
+
 def choose(sample: list[Any], layout: FileLayout, source: InputFile, options: ReadOptions) -> FileLayout:
     """Complete `layout` from the first records. Most of them decide, so a bad one does no harm."""
     records = [record for record in sample if isinstance(record, dict)]
+    if layout.is_whole:
+        return replace(layout, is_chat=True)
     if options.map:
         return replace(layout, is_chat=not makes_text(options.map), mapped=tuple(mapped_fields(options.map)))
     if sum(isinstance(item, list) and any(map(is_message, item[:1])) for item in sample) > len(records):

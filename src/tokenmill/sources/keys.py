@@ -18,6 +18,11 @@ def key_like(record: dict[Any, Any], name: str) -> Any:
     return next((key for key in record if fold(key) == folded), None)
 
 
+def leads_to(key: str, name: str) -> bool:
+    """Tell whether a dotted name is this key, or lies within it."""
+    return f"{fold(name)}.".startswith(f"{fold(key)}.")
+
+
 def listed(names: Sequence[Any]) -> str:
     shown = ", ".join(repr(str(name)[:60]) for name in names[:20]) or "none"
     return shown + (f" and {len(names) - 20} more" if len(names) > 20 else "")

@@ -74,6 +74,7 @@ class Surveyor:
             read += [(key_like(record, key),) for key in own_keys]
         elif not self._map:
             read.append(layout.field or ("text",))
+        read += [found[0] for name in layout.consulted if (found := look_up(record, name))]
         name = shape.name if shape else "--map" if self._map else "text"
         self.survey += FieldSurvey((name,), tuple(_shown(field) for field in read))
         lower = {tuple(map(fold, field)) for field in read}
@@ -122,8 +123,8 @@ class Surveyor:
         field = f"{{{name}}}"
         if kind is Content.MEDIA:
             return "Only text can be tokenized."
-        if kind is Content.FLAG:
-            return "Remove the records that should not be trained on."
+        if kind is Content.FLAG and "[]" not in name:
+            return f"To leave out such records, pass --where {shlex.quote(_keeping(name))}."
         if "[]" in name:
             return "Move it into the message's content or reasoning_content, unless the template reads it."
         if self._map:
@@ -143,6 +144,11 @@ class Surveyor:
         return "To use it, pass " + " ".join(
             f"--map {key}={shlex.quote(text)}" for key, text in templates.items()
         )
+
+
+def _keeping(flag: str) -> str:
+    is_skip = fold(flag.rpartition(".")[2]) in shapes.SKIP_FLAGS
+    return f"{flag} is None or {'not ' * is_skip}{flag}"
 
 
 def _read_keys(record: shapes.Record, shape: shapes.RecordShape | None, *, is_mapped: bool) -> list[str]:

@@ -79,6 +79,7 @@ class FieldSurvey:
     read: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
     warnings: tuple[tuple[str, str], ...] = ()  # a subject, and the one warning that it draws
+    consulted: tuple[str, ...] = ()  # the fields of --where and --split-by that some record has
 
     def __add__(self, other: "FieldSurvey") -> "FieldSurvey":
         def union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
@@ -91,6 +92,7 @@ class FieldSurvey:
             union(self.read, other.read),
             union(self.unread, other.unread),
             warnings[:MOST_FIELDS],
+            tuple(dict.fromkeys(self.consulted + other.consulted)),
         )
 
     def summary(self) -> dict[str, list[str]]:
@@ -111,6 +113,8 @@ class FileLayout:
     is_chat: bool = False
     dialect: Dialect | None = None
     mapped: tuple[str, ...] | None = None  # the fields that --map names, if it is given
+    consulted: tuple[str, ...] = ()  # the fields that --where and --split-by name
+    is_whole: bool = False  # every field of a record is read
     survey: FieldSurvey = FieldSurvey()  # what only the start tells, such as a table's unread columns
 
 

@@ -70,8 +70,8 @@ def _extent(run: Records) -> tuple[object, int]:
 def _content_hash(run: Records) -> str:
     if isinstance(run, Lines):
         return digest(run.first_line, run.layout, xxhash.xxh3_128_hexdigest(run.data))
-    state = xxhash.xxh3_128(ascii((run.records, run.rejects)).encode())
-    parts: list[Any] = [run.line, run.repaired]
+    state = xxhash.xxh3_128(ascii((run.records, run.rejects, run.split_values)).encode())
+    parts: list[Any] = [run.line, run.repaired, b"" if run.is_filtered is None else run.is_filtered]
     if run.texts is not None:
         parts += [offsets_of(run.texts), run.texts.buffers()[2]]
     for part in parts:

@@ -28,8 +28,17 @@ _DOCUMENTS, _FILES = 1024, 16
 _DOCUMENTS_OF_A_FILE, _PLACES_IN_A_FILE = 256, 4
 _UNIT_BYTES = 1 << 20
 _NAMED = 5
+_SPREADING = {"split_ratios", "split_by"}  # these spread a file over several splits
 # A document that one of these rules dropped is never sampled, or is in the dataset all the same.
-_HARMLESS_RULES = ("empty", "rejected", "nothing_to_train", "marked_not_to_train", "overlong", "duplicate")
+_HARMLESS_RULES = (
+    "filtered",
+    "empty",
+    "rejected",
+    "nothing_to_train",
+    "marked_not_to_train",
+    "overlong",
+    "duplicate",
+)
 
 
 @dataclass(frozen=True)
@@ -116,12 +125,15 @@ def _lost(
     if manifest is None or manifest.command != "build":
         return None
     is_partial = "max_tokens" in manifest.options or len(inspected.stored.files) < len(manifest.splits)
-    if "split_ratios" in manifest.options and is_partial:
+    if manifest.options.keys() & _SPREADING and is_partial:
         return None
-    count = 0
+    count, harmless = (
+        0,
+        set(_HARMLESS_RULES) - ({"duplicate"} if "dedup_against" in manifest.options else set()),
+    )
     for name in inspected.stored.files:
         if accounts := manifest.splits[name].document_accounts:
-            count += sum(lost for rule, lost in accounts.dropped.items() if rule not in _HARMLESS_RULES)
+            count += sum(lost for rule, lost in accounts.dropped.items() if rule not in harmless)
     for split in splits:
         if "remainder" in manifest.splits[split.name].token_accounts.dropped:
             count += any(is_cut_by_end(split.data, item) for item in missing)
@@ -143,7 +155,7 @@ def _source_files(inspected: InspectedDataset, build: _Build) -> list[_File]:
     ):
         inputs = sources.find_inputs([folder], build.reading, exclude=[inspected.stored.folder])
         return [_File(source.name, source.path) for source in inputs.sources if source.path]
-    has_budget, splits_by_ratio = "max_tokens" in manifest.options, "split_ratios" in manifest.options
+    has_budget, splits_by_ratio = "max_tokens" in manifest.options, bool(manifest.options.keys() & _SPREADING)
     any_split = (
         splits_by_ratio
         or manifest.command != "build"

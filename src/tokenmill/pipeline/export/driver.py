@@ -11,7 +11,7 @@ import numpy as np
 from tokenmill import progress, storage
 from tokenmill.dataset.fingerprint import Digest, hash_json, split_fingerprint
 from tokenmill.dataset.joining import join_splits
-from tokenmill.dataset.manifest import REJECTS, Checksum, FileEntry, Manifest
+from tokenmill.dataset.manifest import DROP_LISTS, Checksum, FileEntry, Manifest
 from tokenmill.dataset.split import padding_id
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import FORMATS, sidecar
@@ -28,7 +28,6 @@ from tokenmill.pipeline.export.shards import ExportUnit, plan_shards, plan_units
 from tokenmill.pipeline.export.worker import ExportJob, export_unit
 from tokenmill.pipeline.layout import COMBINED, OutputLayout, choose_dtype, file_stems, fit_to_trainer
 from tokenmill.pipeline.output_dir import OutputDir
-from tokenmill.pipeline.select.rejects import RejectList
 from tokenmill.pipeline.tokenized import TokenizedDataset
 from tokenmill.progress import Notices
 from tokenmill.storage.writer import Sink, Written, assemble, complete
@@ -86,7 +85,6 @@ def export_dataset(
     tokenized: TokenizedDataset,
     layout: OutputLayout,
     notices: Notices,
-    rejects: RejectList | None = None,
 ) -> Manifest:
     facts = DataFacts(
         splits=list(tokenized.splits),
@@ -97,9 +95,9 @@ def export_dataset(
     )
     layout = fit_to_trainer(layout, facts, notices)
     spec, dtype = layout.spec, choose_dtype(layout, tokenized.vocab_size)
-    has_rejects = bool(rejects and rejects.count)
+    lists = {DROP_LISTS[reason]: lines for reason, lines in tokenized.drop_lists.items() if lines.count}
     plan = hash_json(
-        [tokenized.identity, layout.given(Redoes.EXPORT), dtype.name, has_rejects, library_versions()]
+        [tokenized.identity, layout.given(Redoes.EXPORT), dtype.name, list(lists), library_versions()]
     )
     arranged = arrange(runner, stage_folder(output.work, "arranged", plan), tokenized, layout)
     if not any(len(item.data.tokens) for item in arranged.values()):
@@ -128,14 +126,14 @@ def export_dataset(
     for name in [name for name, count in Counter(names).items() if count > 1][:1]:
         raise TokenmillError(f"Two splits would both write {name}. Rename one of them.")
     folder = stage_folder(output.work, "export", plan)
-    if not output.begin_export(plan, names + [REJECTS] * has_rejects):
+    if not output.begin_export(plan, [*names, *lists]):
         storage.remove_tree(folder)
     temp_folder = next(iter(tokenized.splits.values())).folder
     exported = _export(
         runner, ExportJob(layout.format, output.folder, folder, temp_folder, targets, shards), units
     )
-    if rejects and has_rejects:
-        rejects.write(storage.join(output.folder, REJECTS))
+    for name, lines in lists.items():
+        lines.write(storage.join(output.folder, name))
     return output.finish(_manifest(output, tokenized, layout, targets, arranged, exported, notices))
 
 

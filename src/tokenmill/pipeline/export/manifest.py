@@ -60,7 +60,9 @@ def split_info(
         tokens=len(data.tokens),
         rows=data.row_count,
         padding=max(stored - len(data.tokens), 0),
-        cut_documents=cut_documents + drops.cut_documents if data.row_len and documents else None,
+        cut_documents=cut_documents + drops.cut_documents
+        if (data.row_len or layout.longest_document) and documents
+        else None,
         has_mask=data.mask is not None,
         fingerprint=fingerprint,
         document_accounts=documents,

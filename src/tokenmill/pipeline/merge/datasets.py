@@ -17,9 +17,9 @@ from tokenmill.formats import FORMATS, choose_split, find_dataset, open_split
 from tokenmill.formats.trainers.checks import DataFacts
 from tokenmill.packing.separators import move_separator
 from tokenmill.pipeline.checkpoint import stage_folder
+from tokenmill.pipeline.checksums import check_files
 from tokenmill.pipeline.executor import Runner
 from tokenmill.pipeline.layout import COMBINED, OutputLayout
-from tokenmill.pipeline.merge.checksums import check_files
 from tokenmill.pipeline.merge.scan import scan
 from tokenmill.pipeline.tokenized import Counts, TokenizedDataset, TokenizedSplit
 from tokenmill.progress import Notices

@@ -1,11 +1,24 @@
-"""The set of documents seen so far, as 128-bit hashes in a mapped file."""
+"""Telling documents that were seen before, by 128-bit hashes in a mapped file."""
 
 import numpy as np
+import xxhash
 
 from tokenmill.dataset.columns import Array, Ints
 from tokenmill.storage.memory_maps import scratch_array
 
 _CHUNK = 1 << 20
+
+
+def hash_tokens(tokens: Array, ends: Ints, eod: int | None, bos: int | None) -> Array:
+    """Hash each document's ids without its BOS and separator, so that any build of the same text agrees."""
+    if not len(tokens):
+        return np.ones((len(ends), 2), np.uint64)
+    starts = np.append(0, ends[:-1])
+    stops = ends - ((tokens.take(ends - 1, mode="clip") == eod) & (starts < ends))
+    starts = starts + ((tokens.take(starts, mode="clip") == bos) & (starts < stops))
+    ids = np.ascontiguousarray(tokens, "<u4").data
+    digests = (xxhash.xxh3_128_digest(ids[a:b]) for a, b in zip(starts.tolist(), stops.tolist(), strict=True))
+    return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
 
 
 class SeenHashes:
@@ -28,10 +41,13 @@ class SeenHashes:
             slots[searching] = (slots[searching] + 1) % len(self._table)
         return slots
 
+    def holds(self, hashes: Array) -> Array:
+        return np.array(self._table[self._find(hashes)].any(axis=1))
+
     def repeats(self, hashes: Array) -> Array:
         """Return which of the hashes are in the set, or come earlier in the array."""
         order = np.lexsort(hashes.T)
-        repeated = np.array(self._table[self._find(hashes)].any(axis=1))
+        repeated = self.holds(hashes)
         repeated[order[1:]] |= (hashes[order[1:]] == hashes[order[:-1]]).all(axis=1)
         return repeated
 

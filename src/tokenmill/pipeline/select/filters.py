@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tokenmill.dataset.columns import Array, Ints
-from tokenmill.dataset.manifest import REJECTS
+from tokenmill.dataset.manifest import DROP_LISTS
 from tokenmill.options import BuildOptions
 
 
@@ -19,6 +19,7 @@ class Candidates:
     tokens: Ints  # how many each has. A text's BOS and separator are not counted
     trained_tokens: Ints
     is_flagged: Any = False  # for each, whether its record says not to train on it
+    is_contaminated: Any = False
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,12 @@ def _has_nothing_to_train(candidates: Candidates, options: BuildOptions) -> Any:
 
 # The first filter that drops a document gives the reason.
 DROP_REASONS = (
+    DropReason("filtered", "left out by --where"),
     DropReason("empty", "empty", _is_empty),
     DropReason(
-        "rejected", "rejected as bad", warning=f"Bad lines left out: {{:,}}. They are listed in {REJECTS}."
+        "rejected",
+        "rejected as bad",
+        warning=f"Bad lines left out: {{:,}}. They are listed in {DROP_LISTS['rejected']}.",
     ),
     DropReason(
         "marked_not_to_train",
@@ -56,6 +60,12 @@ DROP_REASONS = (
         _has_nothing_to_train,
         "Conversations dropped for having nothing to train on: {:,}.",
     ),
+    DropReason(
+        "contaminated",
+        "left out by --decontaminate",
+        lambda candidates, options: candidates.is_contaminated,
+        f"Documents that quote a benchmark, left out: {{:,}}. See {DROP_LISTS['contaminated']}.",
+    ),
     DropReason("duplicate", "dropped as duplicates"),
     DropReason(
         "overlong",
@@ -68,6 +78,7 @@ DROP_REASONS = (
 # A ledger holds a document's outcome as its place in this list.
 OUTCOMES = ("kept", *(reason.name for reason in DROP_REASONS))
 KEPT, EMPTY, REJECTED, DUPLICATE = map(OUTCOMES.index, ("kept", "empty", "rejected", "duplicate"))
+FILTERED, CONTAMINATED = map(OUTCOMES.index, ("filtered", "contaminated"))
 
 
 def apply_filters(candidates: Candidates, options: BuildOptions) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tokenmill.dataset.columns import Array
+from tokenmill.decontamination import MATCH
 from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.select.filters import EMPTY, KEPT, OUTCOMES
 from tokenmill.pipeline.tokenized import Counts, TempShard
@@ -40,7 +41,11 @@ LEDGER = np.dtype(
         ("outcome", "u1"),
         ("source", "<u4"),
         ("tokens", "<i8"),
-        ("hash", "<u8", 2),
+        ("line", "<u8"),
+        ("hash", "<u8", 2),  # of the text
+        ("token_hash", "<u8", 2),
+        ("value", "<u2"),  # for --split-by: its number among the unit's values, from 1 on
+        ("match", MATCH),
         *COUNTS.items(),
     ]
 )
@@ -55,7 +60,8 @@ class UnitCounts:
 
     def add_lines(self, lines: Array) -> None:
         for split in np.flatnonzero(np.bincount(lines["split"])).tolist():
-            self.splits.setdefault(split, Counts()).add(_count(lines, lines["split"] == split))
+            is_own = lines["split"] == split
+            self.splits.setdefault(split, Counts()).add(_count(lines if is_own.all() else lines[is_own]))
         kept = lines["outcome"] == KEPT
         documents, tokens = (
             np.bincount(lines["source"][kept]),
@@ -67,20 +73,18 @@ class UnitCounts:
             totals[1] += int(tokens[source])
 
 
-def _count(lines: Array, chosen: Array) -> Counts:
+def _count(lines: Array) -> Counts:
     counts = Counts()
     for number, reason in enumerate(OUTCOMES):
-        if (having := chosen & (lines["outcome"] == number)).any():
+        if (having := lines["outcome"] == number).any():
             counts.documents[reason], counts.tokens[reason] = (
                 int(having.sum()),
                 int(lines["tokens"][having].sum()),
             )
-    kept = chosen & (lines["outcome"] == KEPT)
+    kept = lines["outcome"] == KEPT
     counts.seen += Counter({name: int(lines[name][kept].sum()) for name in COUNTS})
     # A document that lost every character counts as empty.
-    counts.seen += Counter(
-        lost_characters=int(lines["lost_characters"][chosen & (lines["outcome"] == EMPTY)].sum())
-    )
+    counts.seen += Counter(lost_characters=int(lines["lost_characters"][lines["outcome"] == EMPTY].sum()))
     return counts
 
 
@@ -97,6 +101,7 @@ class UnitRecord:
     rejects: int
     side_files: list[Written]  # its ledger and its rejects
     survey: FieldSurvey = FieldSurvey()
+    values: list[str] = field(default_factory=list)  # for --split-by
     resumed: bool = False
     fault: TokenmillError | None = None  # of a file: the unit ends there, which only a budget can excuse
 

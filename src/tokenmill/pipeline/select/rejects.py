@@ -1,13 +1,11 @@
 """Bad lines: fail on the first, or list them up to a limit."""
 
 import json
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
+from tokenmill.pipeline.tokenized import DropList
 from tokenmill.sources import InputFile
 from tokenmill.wording import plural
 
@@ -23,10 +21,8 @@ def describe_reject(source: InputFile, line: int, reason: str) -> str:
 
 class RejectList:
     def __init__(self, on_error: str, max_rejects: int) -> None:
-        self._skips, self.count = on_error == "skip", 0
+        self._skips, self.lines = on_error == "skip", DropList()
         self.limit = max_rejects if self._skips else 0
-        self._file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
 
     def add(self, source: InputFile, line: int, reason: str) -> None:
         place = describe_reject(source, line, reason)
@@ -34,15 +30,9 @@ class RejectList:
             raise TokenmillError(
                 f"{place} To leave out bad lines, pass --on-error skip; finished work is kept."
             )
-        self.count += 1
-        if self.count > self.limit:
+        if self.lines.count >= self.limit:
             raise TokenmillError(
                 f"More than {plural(self.limit, 'line')} {'is' if self.limit == 1 else 'are'} bad, the "
                 f"latest being {place} Mend the input or raise --max-rejects; finished work is kept."
             )
-        self._file.write(json.dumps({"file": source.name, "line": line, "reason": reason}).encode() + b"\n")
-
-    def write(self, path: str) -> None:
-        self._file.seek(0)
-        with storage.atomic_write(path) as scratch, open(scratch, "wb") as copy:
-            shutil.copyfileobj(self._file, copy)
+        self.lines.add(file=source.name, line=line, reason=reason)

@@ -13,7 +13,7 @@ from tokenmill.machine import usable_cores
 from tokenmill.options import Redoes
 from tokenmill.pipeline.checkpoint import read_record, stage_folder, write_record
 from tokenmill.pipeline.executor import Runner
-from tokenmill.pipeline.select.rejects import RejectList
+from tokenmill.pipeline.select.exclusions import Excluder
 from tokenmill.pipeline.select.selection import Selection
 from tokenmill.pipeline.tokenize.encode import EncodeConfig
 from tokenmill.pipeline.tokenize.feed import feed
@@ -23,11 +23,10 @@ from tokenmill.pipeline.tokenized import TokenizedDataset
 from tokenmill.progress import Notices, log
 
 _LONG_INPUT_BYTES = 32 << 20
+_NAMED_VALUES = 5
 
 
-def tokenize(
-    runner: Runner, work: str, plan: BuildPlan, notices: Notices
-) -> tuple[TokenizedDataset, RejectList]:
+def tokenize(runner: Runner, work: str, plan: BuildPlan, notices: Notices) -> TokenizedDataset:
     passed_over: dict[str, str] = {}
     identities = {engine: replace(plan.config, engine=engine).identity for engine in plan.engines}
     for engine in plan.engines:
@@ -39,13 +38,22 @@ def tokenize(
             if not mismatch:
                 # An earlier run may have got as far as a later engine, whose units must stay.
                 folder = stage_folder(work, "units", identity, keep=identities.values())
-                selection = _run(runner, folder, plan, config)
+                excluder = Excluder(runner, work, plan.exclusions)
+                selection = _run(runner, folder, plan, config, excluder)
+                sources.refuse_absent_fields(selection.survey, plan.options)
                 _warn_of_unread_inputs(plan, selection, notices)
                 for _, warning in selection.survey.warnings:
                     notices.add(warning)
-                return _tokenized_dataset(
+                tokenized = _tokenized_dataset(
                     plan, config, selection, [identity, selection.identity], work, passed_over
-                ), selection.rejects
+                )
+                return replace(
+                    tokenized,
+                    tokenization=tokenized.tokenization
+                    | excluder.finish(notices)
+                    | _values_record(selection, notices),
+                    drop_lists={"rejected": selection.rejects.lines, "contaminated": excluder.contaminated},
+                )
         except tokenizers.EngineUnusable as error:
             passed_over[engine] = str(error)
             if isinstance(error, tokenizers.EngineNotBuilt):
@@ -64,7 +72,7 @@ def tokenize(
     raise TokenmillError(f"No engine can run {plan.config.tokenizer.name}: {'; '.join(passed_over.values())}")
 
 
-def _run(runner: Runner, folder: str, plan: BuildPlan, config: EncodeConfig) -> Selection:
+def _run(runner: Runner, folder: str, plan: BuildPlan, config: EncodeConfig, excluder: Excluder) -> Selection:
     threads = runner.slots if runner.in_process else None
     if plan.inputs.feeds:  # they can be read only once, so learn first whether this engine will do
         config.encoder(threads or usable_cores())
@@ -72,7 +80,12 @@ def _run(runner: Runner, folder: str, plan: BuildPlan, config: EncodeConfig) -> 
         copy = storage.join(folder, "tokenizer.json")
         storage.write_bytes(copy, storage.read_bytes(config.tokenizer.path))
         config = replace(config, tokenizer=replace(config.tokenizer, path=copy))
-    selection = Selection(folder, config.dtype, plan.inputs, config.splits, plan.options)
+    if config.benchmarks:
+        config = replace(config, benchmarks=runner.share(folder, config.benchmarks.get()))
+    check_name = plan.layout.spec.check_split_name
+    selection = Selection(
+        folder, config.dtype, plan.inputs, config.splits, plan.options, excluder, check_name
+    )
     job = TokenizeJob(config, folder, threads, selection.rejects.limit, plan.rewrites_tokens)
     sizes = [source.size for source in plan.inputs.sources]
     most_tokens = plan.most_tokens
@@ -91,6 +104,18 @@ def _run(runner: Runner, folder: str, plan: BuildPlan, config: EncodeConfig) -> 
         if resumed := feed(runner, job, tasks, selection, sum(filter(None, sizes))):
             log.info("Reused %s tokenized unit%s of the earlier run.", f"{resumed:,}", "s" * (resumed > 1))
     return selection
+
+
+def _values_record(selection: Selection, notices: Notices) -> dict[str, Any]:
+    stems = selection.stems()
+    if renamed := [f"{value[:60]!r} is {stem}" for value, stem in stems.items() if value != stem]:
+        more = f", and {len(renamed) - _NAMED_VALUES} more, which the manifest lists" * (
+            len(renamed) > _NAMED_VALUES
+        )
+        notices.add(
+            f"Some values cannot name a split as they are: {', '.join(renamed[:_NAMED_VALUES])}{more}."
+        )
+    return {"split_values": {stem: value for value, stem in stems.items()}} if stems else {}
 
 
 def _warn_of_unread_inputs(plan: BuildPlan, selection: Selection, notices: Notices) -> None:
@@ -131,7 +156,7 @@ def _tokenized_dataset(
     by_source = zip(plan.build_spec(plan.layout).inputs, selection.by_source.tolist(), strict=True)
     return TokenizedDataset(
         splits=splits,
-        identity=[identity, plan.options.given(Redoes.EXPORT)],
+        identity=[identity, plan.options.given(Redoes.EXPORT), plan.exclusions.made_from],
         is_mapped=not storage.is_remote(work),
         has_conversations=counts["conversations"] > 0,
         vocab_size=tokenizer.vocab_size,

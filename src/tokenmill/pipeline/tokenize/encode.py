@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,13 +14,25 @@ from tokenmill import tokenizer as tokenizers
 from tokenmill.dataset.columns import Array, Ints, gather_pieces
 from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.dataset.split import CONVERSATION, ORIGIN
+from tokenmill.decontamination.index import ItemIndex
 from tokenmill.options import BuildOptions, Redoes
+from tokenmill.pipeline.checkpoint import Shared
 from tokenmill.pipeline.executor import library_versions
-from tokenmill.pipeline.select.filters import EMPTY, KEPT, OUTCOMES, REJECTED, Candidates, apply_filters
+from tokenmill.pipeline.select.dedup import hash_tokens
+from tokenmill.pipeline.select.filters import (
+    EMPTY,
+    FILTERED,
+    KEPT,
+    OUTCOMES,
+    REJECTED,
+    Candidates,
+    apply_filters,
+)
 from tokenmill.pipeline.select.ledger import LEDGER
 from tokenmill.sources import Batch, Reject
 from tokenmill.sources.batch import join_texts, offsets_of, text_array
 from tokenmill.tokenizer import Encoder, Tokenizer
+from tokenmill.tokenizer.texts import Texts
 from tokenmill.tokenizer.vocabulary import facts
 
 if TYPE_CHECKING:
@@ -37,19 +50,31 @@ class EncodeConfig:
     bos: int | None
     dtype: str
     chat: "ChatOptions | None"  # None: the tokenizer's default, if a conversation turns up
-    splits: tuple[str, ...]
+    splits: tuple[str, ...]  # before --split-by
+    benchmarks_hash: str | None = None
+    benchmarks: Shared[ItemIndex] | None = None
 
     @property
     def keeps_ledger(self) -> bool:
         """Whether the driver will go through the documents one by one."""
-        return self.options.dedup or self.options.max_tokens is not None
+        options = self.options
+        return bool(
+            options.dedup
+            or options.dedup_against
+            or options.decontaminate
+            or options.split_by
+            or options.max_tokens
+        )
 
     @property
     def identity(self) -> str:
         """A hash of all this, under which finished units are kept."""
-        options = [self.options.given(Redoes.TOKENIZING), self.keeps_ledger]
-        settings = asdict(self) | {"tokenizer": self.tokenizer.content_hash, "options": options}
-        return hash_json([settings, OUTCOMES, library_versions()])
+        options = [self.options.given(Redoes.TOKENIZING), self.keeps_ledger, bool(self.options.dedup_against)]
+        settings = asdict(replace(self, benchmarks=None)) | {
+            "tokenizer": self.tokenizer.content_hash,
+            "options": options,
+        }
+        return hash_json([settings, OUTCOMES, str(LEDGER), library_versions()])
 
     def encoder(self, threads: int, special_tokens: str | None = None) -> Encoder:
         mode = special_tokens or self.options.special_tokens
@@ -70,11 +95,11 @@ class EncodedDocuments:
     def only(self, chosen: Array) -> "EncodedDocuments":
         if chosen.all():
             return self
-        starts, lengths = (np.cumsum(self.lengths) - self.lengths)[chosen], self.lengths[chosen]
-        mask = None if self.mask is None else gather_pieces(self.mask, starts, lengths)
-        return EncodedDocuments(
-            gather_pieces(self.tokens, starts, lengths), mask, lengths, self.origins[chosen]
-        )
+        runs = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2)
+        starts, stops = np.append(0, np.cumsum(self.lengths))[runs].T
+        mask = None if self.mask is None else gather_pieces(self.mask, starts, stops - starts)
+        tokens = gather_pieces(self.tokens, starts, stops - starts)
+        return EncodedDocuments(tokens, mask, self.lengths[chosen], self.origins[chosen])
 
 
 @dataclass(frozen=True)
@@ -82,6 +107,7 @@ class EncodedBatch:
     kept: EncodedDocuments
     lines: Array  # a LEDGER line for each document and each reject, in input order
     rejects: list[Reject]
+    values: list[str | None]  # under --split-by, for each of `lines` that is no reject
 
 
 def encode_batch(batch: Batch, split: str, config: EncodeConfig, threads: int) -> EncodedBatch:
@@ -90,6 +116,7 @@ def encode_batch(batch: Batch, split: str, config: EncodeConfig, threads: int) -
         batch, chats = _with_pieces(batch, chats)
     lines = np.zeros(len(batch.line), LEDGER)
     lines["source"], lines["outcome"] = batch.source, EMPTY
+    lines["line"] = batch.line
     # A record without content has no hash to be split by, and is counted in the first split.
     lines["split"] = split_index = 0 if config.options.split_ratios else config.splits.index(split)
     lines["repaired_surrogates"][batch.repaired] = 1
@@ -98,6 +125,10 @@ def encode_batch(batch: Batch, split: str, config: EncodeConfig, threads: int) -
         if chats is None
         else _account_for(chats, batch, lines, config)
     )
+    if batch.is_filtered is not None:
+        lines["outcome"][batch.is_filtered] = FILTERED
+    if config.options.dedup_against:
+        lines["token_hash"][at] = hash_tokens(tokens, np.cumsum(lines["tokens"][at]), config.eod, config.bos)
     lines["text_bytes"][at] = np.diff(offsets_of(texts))
     if config.options.dedup or config.options.split_ratios:
         # The pieces of a conversation share the word that picks a split, and are duplicates only together.
@@ -114,11 +145,15 @@ def encode_batch(batch: Batch, split: str, config: EncodeConfig, threads: int) -
     origins["source"], origins["line"] = batch.source[at], batch.line[at]
     origins["flags"] = (lines["conversations"] | lines["further_pieces"])[at] * CONVERSATION
     kept = EncodedDocuments(tokens, mask, lines["tokens"][at], origins).only(lines["outcome"][at] == KEPT)
+    values = list(batch.split_values or ()) if config.options.split_by else []
+    values = list(compress(values, (lines["outcome"] != REJECTED).tolist())) if values else []
     if batch.rejects:
         unread = np.zeros(len(batch.rejects), LEDGER)
         unread["split"], unread["outcome"] = split_index, REJECTED
         lines = np.insert(lines, [reject.after for reject in batch.rejects], unread)
-    return EncodedBatch(kept, lines, sorted([*batch.rejects, *refused], key=lambda reject: reject.after))
+    return EncodedBatch(
+        kept, lines, sorted([*batch.rejects, *refused], key=lambda reject: reject.after), values
+    )
 
 
 # Which documents were encoded, their texts, their tokens and mask, and the documents that were refused.
@@ -132,7 +167,9 @@ def _encode_texts(batch: Batch, lines: Array, config: EncodeConfig, threads: int
     texts = text_array(batch.texts.buffers()[2], np.append(offsets[at], offsets[-1]))
     encoded = config.encoder(threads).encode(texts)
     lengths = np.diff(encoded.offsets)
-    lines["outcome"][at] = apply_filters(Candidates(texts, lengths, lengths), config.options)
+    lines["outcome"][at] = apply_filters(
+        Candidates(texts, lengths, lengths, False, _find_benchmarks(texts, lines, at, config)), config.options
+    )
     lines["tokens"][at] = lengths + (config.eod is not None) + (config.bos is not None)
     lines["checked_documents"][at[encoded.checked]] = 1
     lines["reference_documents"][at[encoded.routed]] = 1
@@ -150,6 +187,14 @@ def _encode_texts(batch: Batch, lines: Array, config: EncodeConfig, threads: int
         lines["repeated_bos"][at[filled]] = encoded.ids[encoded.offsets[filled]] == config.bos
     tokens = _wrap(encoded.ids.astype(config.dtype, copy=False), encoded.offsets, config.bos, config.eod)
     return at, texts, tokens, None, []
+
+
+def _find_benchmarks(texts: Any, lines: Array, at: Ints, config: EncodeConfig) -> Any:
+    """Note what each document quotes, and return which quote anything."""
+    if config.benchmarks is None:
+        return False
+    lines["match"][at] = matches = config.benchmarks.get().find(Texts.from_arrow(texts))
+    return matches["stop"] > 0
 
 
 def _blank(texts: Any) -> Ints:
@@ -216,6 +261,8 @@ def _with_pieces(batch: Batch, chats: "EncodedChats") -> tuple[Batch, "EncodedCh
         source=np.repeat(batch.source, repeats),
         line=np.repeat(batch.line, repeats),
         repaired=places[batch.repaired],
+        is_filtered=None if batch.is_filtered is None else np.repeat(batch.is_filtered, repeats),
+        split_values=batch.split_values and np.repeat(np.array(batch.split_values, object), repeats).tolist(),
         rejects=tuple(replace(reject, after=int(places[reject.after])) for reject in batch.rejects),
     )
     rejects = [(int(places[index]), reason) for index, reason in chats.rejects]
@@ -229,7 +276,10 @@ def _account_for(chats: "EncodedChats", batch: Batch, lines: Array, config: Enco
         np.add.reduceat(chats.mask, chats.offsets[:-1][lengths > 0], dtype=np.int64) if len(chats.mask) else 0
     )
     lines["outcome"][at] = apply_filters(
-        Candidates(chats.texts, lengths, trained, chats.is_flagged), config.options
+        Candidates(
+            chats.texts, lengths, trained, chats.is_flagged, _find_benchmarks(chats.texts, lines, at, config)
+        ),
+        config.options,
     )
     lines["outcome"][[index for index, _ in chats.rejects]] = REJECTED
     lines["tokens"][at] = lengths

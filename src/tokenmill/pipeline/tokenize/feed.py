@@ -18,7 +18,7 @@ from tokenmill.pipeline.executor import Runner, in_order
 from tokenmill.pipeline.select.ledger import UnitRecord
 from tokenmill.pipeline.select.selection import Selection
 from tokenmill.pipeline.tokenize.worker import TokenizeJob, run_task, spread_records, task_records
-from tokenmill.sources import Task
+from tokenmill.sources import Task, refuse_absent_fields
 
 _FEW_STREAMS = 4
 
@@ -77,9 +77,8 @@ class _Feeder:
 
         # Duplicates and other splits' documents use no budget, so then only the driver knows when to stop.
         options = self._job.config.options
-        most_tokens = (
-            None if options.dedup or options.split_ratios else self._selection.remaining_tokens(task.split)
-        )
+        is_unknown = options.dedup or options.dedup_against or options.split_ratios
+        most_tokens = None if is_unknown else self._selection.remaining_tokens(task.split)
         stop = self._stops[task.split]
         signals = (stop.event.is_set, emit) if stop.path is None else (partial(storage.exists, stop.path),)
         future = submit(run_task, self._job, task, most_tokens, *signals)
@@ -123,6 +122,8 @@ class _Feeder:
 
     def _take(self, task: Task, records: Iterable[UnitRecord]) -> None:
         for record in records if self._selection.wants(task.split) else ():
+            if not self._bytes:
+                self._warn_of_absent_fields(record)
             self._selection.take(task, record)
             self._bytes += record.size
             self._tokens += record.tokens
@@ -132,6 +133,14 @@ class _Feeder:
                 return
             if record.fault:
                 raise record.fault
+
+    def _warn_of_absent_fields(self, first: UnitRecord) -> None:
+        """Only the end tells that no record has a field, and that may be hours away."""
+        try:
+            refuse_absent_fields(first.survey, self._job.config.options)
+        except TokenmillError as error:
+            if first.size < self._input_bytes:
+                progress.log.warning("So far: %s", error)
 
     def run(self, tasks: Iterable[Task]) -> None:
         def start(task: Task) -> _PendingTask:

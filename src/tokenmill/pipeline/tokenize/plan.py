@@ -12,7 +12,9 @@ from tokenmill.dataset.manifest import InputInfo
 from tokenmill.errors import UsageError
 from tokenmill.options import BuildOptions
 from tokenmill.pipeline.build_spec import BuildSpec
+from tokenmill.pipeline.checkpoint import Shared
 from tokenmill.pipeline.layout import OutputLayout, check_split_names, choose_dtype
+from tokenmill.pipeline.select.exclusions import Exclusions, Framing, open_exclusions
 from tokenmill.pipeline.tokenize.encode import EncodeConfig
 from tokenmill.progress import Notices
 from tokenmill.tokenizer import Tokenizer
@@ -27,6 +29,7 @@ class BuildPlan:
     layout: OutputLayout
     config: EncodeConfig  # with the first engine to try
     engines: list[str]
+    exclusions: Exclusions
 
     @property
     def options(self) -> BuildOptions:
@@ -35,7 +38,7 @@ class BuildPlan:
     @property
     def most_tokens(self) -> int | None:
         """About where the build ends. Splits after the first are taken to be small."""
-        budget = self.options.max_tokens
+        budget = None if self.options.split_by else self.options.max_tokens
         if isinstance(budget, dict):
             return sum(budget.values()) if self.config.splits[0] in budget else None
         return budget
@@ -48,12 +51,14 @@ class BuildPlan:
     def rewrites_tokens(self) -> bool:
         """A store that needs no rearranging becomes the output where it lies."""
         layout = self.layout
-        return not layout.spec.is_store or layout.shuffle or bool(layout.shard_tokens) or self.options.dedup
+        picks = self.options.dedup or self.options.dedup_against or self.options.split_by
+        return bool(not layout.spec.is_store or layout.shuffle or layout.shard_tokens or picks)
 
     def build_spec(self, layout: OutputLayout) -> BuildSpec:
         tokenizer, chat = self.config.tokenizer, self.config.chat
         options = {"tokenizer": tokenizer.name, **self.options.given(), **layout.given()}
         made_from = {"tokenizer": tokenizer.content_hash, "separator": str(self.config.eod)}
+        made_from |= self.exclusions.made_from
         if chat is not None:
             made_from["chat template"] = hash_json(dataclasses.asdict(chat))
         listed = [
@@ -72,6 +77,7 @@ def plan_build(
     layout: OutputLayout,
     notices: Notices,
 ) -> BuildPlan:
+    sources.consulted_fields(options)  # which refuses a bad condition
     splits = _split_names(options, inputs.splits)
     check_split_names(layout, splits)
     dtype = choose_dtype(layout, tokenizer.vocab_size)
@@ -104,7 +110,15 @@ def plan_build(
         chat=_chat(tokenizer, options) if any(is_chat) or options.chat_template else None,
         splits=splits,
     )
-    return BuildPlan(inputs, layout, config, engines)
+    template_hash = hash_json(config.chat.template) if config.chat else None
+    exclusions = open_exclusions(
+        options, Framing(tokenizers.info(tokenizer), eod, config.bos, template_hash), notices
+    )
+    if benchmarks := exclusions.benchmarks:
+        config = dataclasses.replace(
+            config, benchmarks_hash=benchmarks.content_hash, benchmarks=Shared(benchmarks.index)
+        )
+    return BuildPlan(inputs, layout, config, engines, exclusions)
 
 
 def _split_names(options: BuildOptions, given: tuple[str, ...]) -> tuple[str, ...]:
@@ -116,7 +130,7 @@ def _split_names(options: BuildOptions, given: tuple[str, ...]) -> tuple[str, ..
         )
     names = tuple(options.split_ratios or given)
     for name in options.max_tokens if isinstance(options.max_tokens, dict) else ():
-        if name not in names:
+        if name not in names and not options.split_by:
             raise UsageError(f"--max-tokens names the split {name!r}, and the splits are {', '.join(names)}.")
     return names
 

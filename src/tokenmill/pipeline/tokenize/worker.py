@@ -17,6 +17,7 @@ from tokenmill.pipeline.checkpoint import run_once
 from tokenmill.pipeline.executor import Runner, in_order, own_threads
 from tokenmill.pipeline.select.filters import KEPT
 from tokenmill.pipeline.select.ledger import LEDGER_SUFFIX, REJECTS_SUFFIX, UnitCounts, UnitRecord
+from tokenmill.pipeline.select.split_values import ValueNumbers
 from tokenmill.pipeline.tokenize.encode import EncodeConfig, encode_batch
 from tokenmill.pipeline.tokenize.shard_writer import ShardWriter
 from tokenmill.sources.batch import MANY_REJECTS
@@ -45,7 +46,7 @@ def _tokenize(
     """
     config, sink = job.config, Sink(job.folder)
     writers: dict[int, ShardWriter] = {}
-    survey = sources.FieldSurvey()
+    survey, values = sources.FieldSurvey(), ValueNumbers(config.options.split_by)
     totals, line_count, rejects, fault = UnitCounts(), 0, 0, None
 
     def batches() -> Iterator[sources.Batch]:
@@ -68,6 +69,7 @@ def _tokenize(
                         job.folder, f"{unit.key}.{split_index}", split_index, stack, job.read_back
                     )
                 writers[split_index].write(encoded.kept.only(split_indices == split_index))
+            values.number(encoded.lines, encoded.values)
             if config.keeps_ledger:
                 side_file(LEDGER_SUFFIX).write(encoded.lines)
             for reject in encoded.rejects:
@@ -86,7 +88,16 @@ def _tokenize(
             writer.end()
     temp_shards = [writer.temp_shard() for writer in writers.values()]
     return UnitRecord(
-        unit.key, unit.size, line_count, temp_shards, totals, rejects, sink.written, survey, fault=fault
+        unit.key,
+        unit.size,
+        line_count,
+        temp_shards,
+        totals,
+        rejects,
+        sink.written,
+        survey,
+        values.in_order,
+        fault=fault,
     )
 
 

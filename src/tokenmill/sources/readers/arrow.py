@@ -14,8 +14,10 @@ import pyarrow as pa
 from tokenmill import storage
 from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
-from tokenmill.sources.batch import Batch, Collector, from_column, leaf
+from tokenmill.sources.batch import Batch, leaf
+from tokenmill.sources.collector import Collector, from_column, from_judged_column
 from tokenmill.sources.compression import BlockFile, decompress
+from tokenmill.sources.keys import leads_to
 from tokenmill.sources.readers.base import FileStart, Reader
 from tokenmill.sources.readers.table_fields import (
     BINARY_TYPES,
@@ -25,6 +27,7 @@ from tokenmill.sources.readers.table_fields import (
     longest_strings,
     survey_columns,
 )
+from tokenmill.sources.sieve import judge
 from tokenmill.sources.streams import opened
 from tokenmill.sources.types import FileLayout, InputFile
 
@@ -67,18 +70,36 @@ def _as_written(value: Any, kind: pa.DataType) -> Any:
     return value
 
 
+def _consulted_values(rows: pa.RecordBatch, layout: FileLayout) -> list[dict[str, Any]]:
+    names = [*layout.consulted, *layout.field[:1] * ("text" in layout.consulted)]
+    records: list[dict[str, Any]] = [{} for _ in range(len(rows))]
+    for key, column in zip(rows.schema.names, rows.columns, strict=True):
+        if any(leads_to(key, name) for name in names):
+            kind = column.type
+            # As bytes, so that invalid UTF-8 is one row's fault.
+            values = (column.cast(pa.large_binary()) if kind in TEXT_TYPES else column).to_pylist()
+            for record, value in zip(records, values, strict=True):
+                record[key] = _as_written(value, kind) if kind.num_fields else value
+    return records
+
+
 def from_rows(rows: pa.RecordBatch, first_row: int, layout: FileLayout, options: ReadOptions) -> Batch:
     if samples := longest_strings(rows, layout):
         layout = replace(layout, survey=survey_columns(rows.schema, samples, layout, options))
     if layout.field:
         column = leaf(rows.column(layout.field[0]), layout.field[1:])
-        return replace(from_column(column, first_row + np.arange(len(rows)), options), survey=layout.survey)
+        lines = first_row + np.arange(len(rows))
+        if not layout.consulted:
+            return replace(from_column(column, lines, options), survey=layout.survey)
+        verdicts = judge(_consulted_values(rows, layout), layout.field, options)
+        batch = from_judged_column(column, lines, verdicts, options)
+        return replace(batch, survey=layout.survey + batch.survey)
     rows = rows.select([index for index, name in enumerate(rows.schema.names) if is_needed(name, layout)])
     kind, collector = pa.struct(list(rows.schema)), Collector(layout, options)
     for index, record in enumerate(rows.to_struct_array()):
         try:
-            # To --map, a null column is null and not missing.
-            nulls = dict.fromkeys(rows.schema.names) if options.map else {}
+            # To --map and --where, a null column is null and not missing.
+            nulls = dict.fromkeys(rows.schema.names) if options.map or layout.consulted else {}
             collector.add(nulls | _as_written(record.as_py(), kind), first_row + index, ())
         except UnicodeDecodeError as error:
             collector.reject(first_row + index, fields.not_utf8(error.object[error.start]))
@@ -100,7 +121,7 @@ def read_rows(
 def open_arrow(
     source: InputFile, blocks: Iterator[bytes], layout: FileLayout
 ) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
-    """Yield an Arrow file is an Arrow stream between a mark and an index, so both are read from the front."""
+    """Yield the schema and the batches. A file is a stream between a mark and an index."""
     tail = b""
 
     def watched() -> Iterator[bytes]:

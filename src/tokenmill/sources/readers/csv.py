@@ -13,7 +13,8 @@ from dataclasses import replace
 
 from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
-from tokenmill.sources.batch import Batch, Collector, too_long
+from tokenmill.sources.batch import Batch, too_long
+from tokenmill.sources.collector import Collector
 from tokenmill.sources.compression import BlockFile
 from tokenmill.sources.keys import fold, listed
 from tokenmill.sources.readers.base import FileStart, Reader
@@ -201,6 +202,7 @@ def _read(
     columns, collector = dialect.columns, Collector(layout, options)
     wanted, longest_rest = columns.index(layout.field[0]) if layout.field else 0, -1
     mapped = {name for name in columns if fold(name) in map(fold, layout.mapped or ())}
+    nulls = dict.fromkeys(filter(None, columns)) if layout.consulted else {}
     for line, cells in _rows(file, dialect, options):
         if line <= dialect.header_line or (len(cells) != len(columns) and _is_blank(cells)):
             continue
@@ -211,10 +213,11 @@ def _read(
         elif tuple(cells) == columns and len(columns) > 1:  # joining files repeats the header
             warning = f"{source.name}: rows that repeat the header, such as line {line:,}, were not read."
             collector.surveyor.survey += FieldSurvey(warnings=(("repeated header", warning),))
-        elif not layout.field:
-            if not _is_blank(cells):
+        elif not layout.field or layout.consulted:
+            if layout.field or not _is_blank(cells):
                 pairs = zip(columns, cells, strict=False)
-                collector.add({name: cell for name, cell in pairs if cell or name in mapped}, line, ())
+                record = {name: cell for name, cell in pairs if name and (cell or name in mapped)}
+                collector.add(nulls | record, line, layout.field)
         else:
             collector.add(cells[wanted], line, ())
             if (rest := sum(map(len, cells)) - len(cells[wanted])) > longest_rest or not line % 256:

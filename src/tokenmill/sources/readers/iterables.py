@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
-from tokenmill.sources.batch import MAX_DEPTH, Batch, Collector
+from tokenmill.sources.batch import MAX_DEPTH, Batch
+from tokenmill.sources.collector import Collector
 from tokenmill.sources.readers.arrow import read_rows
 from tokenmill.sources.readers.table_fields import STRUCT_ARGUMENTS, choose_columns, longest_strings
 from tokenmill.sources.types import BATCH_BYTES, Feed, FileLayout, InputFile
@@ -86,7 +87,8 @@ def sniff_items(feed: Feed, source: InputFile, options: ReadOptions) -> FileLayo
     sample, size = [], 0
     for item in itertools.islice(feed.peek(), fields.SAMPLE_RECORDS):
         if isinstance(item, pa.RecordBatch):
-            return choose_columns(item.schema, longest_strings(item), FileLayout("table"), source, options)
+            layout = fields.blank_layout("table", None, options)
+            return choose_columns(item.schema, longest_strings(item), layout, source, options)
         if isinstance(item, os.PathLike):
             raise source.fault("it yields paths, not documents. Give them as a list, such as sorted(paths).")
         sample.append(item)
@@ -94,7 +96,7 @@ def sniff_items(feed: Feed, source: InputFile, options: ReadOptions) -> FileLayo
         size += sum(len(value) for value in values if isinstance(value, str | bytes))
         if size > BATCH_BYTES:
             break
-    layout = fields.choose(sample, FileLayout("iterable"), source, options)
+    layout = fields.choose(sample, fields.blank_layout("iterable", None, options), source, options)
     if feed.is_data_frame and layout.is_chat and re.search(r"'arguments': \{[^}]*\d\.0\b", repr(sample)):
         return replace(layout, survey=STRUCT_ARGUMENTS)
     return layout

@@ -1,11 +1,15 @@
-"""Surveying the fields of JSON lines whose text Arrow has read, without parsing them all again."""
+"""The other fields of JSON lines whose text Arrow has read, without parsing them whole again."""
 
 import contextlib
+import functools
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from tokenmill.options import ReadOptions
 from tokenmill.sources.batch import Positions
+from tokenmill.sources.keys import leads_to
 from tokenmill.sources.readers import json_values
 from tokenmill.sources.shapes import BadRecord
 from tokenmill.sources.streams import find_byte
@@ -13,6 +17,7 @@ from tokenmill.sources.survey import Surveyor
 from tokenmill.sources.types import FieldSurvey, Lines
 
 _QUOTE, _BACKSLASH, _COLON, _SPACE = b'"\\: '
+_UNPARSED = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _BUCKET_BITS = 12
 _MOST_LINES = 64
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -27,6 +32,24 @@ def survey_lines(lines: Lines, starts: Positions, ends: Positions, options: Read
         with contextlib.suppress(BadRecord):
             surveyor.add(json_values.parse(lines.part(starts[index], ends[index]), lines.layout.field))
     return surveyor.survey
+
+
+def consulted_values(lines: Lines, starts: Positions, ends: Positions) -> list[dict[str, Any]] | None:
+    """Return each line's fields for --where and --split-by. None: the lines must be parsed one by one."""
+    layout, view = lines.layout, memoryview(lines.data)
+    names = [*layout.consulted, *layout.field[:1] * ("text" in layout.consulted)]
+    is_wanted = functools.cache(lambda key: any(leads_to(key, name) for name in names))
+    try:
+        return [
+            {
+                key: msgspec.json.decode(raw)
+                for key, raw in _UNPARSED.decode(view[start:end]).items()
+                if is_wanted(key)
+            }
+            for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
+        ]
+    except (msgspec.DecodeError, UnicodeError):
+        return None
 
 
 def _longest_values(lines: Lines) -> Positions:

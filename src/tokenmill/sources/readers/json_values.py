@@ -56,14 +56,14 @@ def _is_too_deep(data: bytes) -> bool:
     )
 
 
-def parse(data: bytes, field: Field = ()) -> Any:
+def parse(data: bytes, field: Field = (), *, is_exact: bool = False) -> Any:
     """Parse one value as Python writes them: NaN, lone surrogates and integers of any size are allowed.
 
-    With a `field`, only that field need be exact, and it must not be given twice.
+    A `field` must not be given twice. With one, other fields may lose precision unless `is_exact`.
     """
     if _is_too_deep(data):
         raise BadRecord(TOO_DEEP)
-    if field and all(data.count(f'"{key}"'.encode(errors="replace")) <= 1 for key in field):
+    if field and not is_exact and all(data.count(f'"{key}"'.encode(errors="replace")) <= 1 for key in field):
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:

@@ -20,26 +20,17 @@ from numpy.typing import NDArray
 from tokenmill import storage
 from tokenmill.options import ReadOptions
 from tokenmill.sources import fields, file_names
-from tokenmill.sources.batch import (
-    MAX_DEPTH,
-    Batch,
-    Collector,
-    Positions,
-    from_column,
-    is_utf8,
-    leaf,
-    refusal,
-    text_array,
-    too_long,
-)
+from tokenmill.sources.batch import MAX_DEPTH, Batch, Positions, is_utf8, leaf, text_array, too_long
+from tokenmill.sources.collector import Collector, from_column, from_judged_column, refusal
 from tokenmill.sources.compression import BLOCK_BYTES
 from tokenmill.sources.fields import text_of
 from tokenmill.sources.keys import Field
 from tokenmill.sources.readers import json_values
 from tokenmill.sources.readers.base import FilePart, FileStart, Reader
-from tokenmill.sources.readers.json_fields import survey_lines
+from tokenmill.sources.readers.json_fields import consulted_values, survey_lines
 from tokenmill.sources.readers.json_values import BOM, CLOSE, OPEN
 from tokenmill.sources.shapes import BadRecord, is_message
+from tokenmill.sources.sieve import judge
 from tokenmill.sources.streams import CR, LF, find_byte, opened, utf8_blocks, whole_records
 from tokenmill.sources.types import BATCH_BYTES, SAMPLE_BYTES, FileLayout, InputFile, Lines
 
@@ -144,9 +135,14 @@ def parse(lines: Lines, options: ReadOptions) -> Iterator[Batch]:
     if use_arrow:
         filled = starts < ends
         column = _parse_at_once(lines, starts[filled], ends[filled])
-        if column is not None:
-            batch = from_column(column, numbers[filled], options, is_checked=True)
-            survey = survey_lines(lines, starts[filled], ends[filled], options)
+        records = consulted_values(lines, starts[filled], ends[filled]) if layout.consulted else []
+        if column is not None and records is not None:
+            batch = (
+                from_judged_column(column, numbers[filled], judge(records, layout.field, options), options)
+                if layout.consulted
+                else from_column(column, numbers[filled], options, is_checked=True)
+            )
+            survey = batch.survey + survey_lines(lines, starts[filled], ends[filled], options)
             yield replace(batch, line_count=line_count, survey=survey)
             return
     collector = Collector(layout, options)
@@ -166,13 +162,18 @@ def _parse_alone(data: bytes, number: int, layout: FileLayout, collector: Collec
     try:
         # In JSON that parses, only an escape can spell a surrogate.
         sound_size = None if _SURROGATE_ESCAPE.search(data) else len(data)
-        collector.add(json_values.parse(data, layout.field), number, layout.field, sound_size)
+        collector.add(
+            json_values.parse(data, layout.field, is_exact=bool(layout.consulted)),
+            number,
+            layout.field,
+            sound_size,
+        )
     except BadRecord as error:
         # Arrow overlooks some misspelt values, such as nan, in the fields that it ignores. A line that it
         # would take among others must be taken alone too.
         column = (
             _parse_at_once(Lines(data, len(data), number, layout), np.array([0]), np.array([len(data)]))
-            if layout.field
+            if layout.field and not layout.consulted
             else None
         )
         if column is None:

@@ -14,11 +14,13 @@ import pyarrow as pa
 
 from tokenmill import storage
 from tokenmill.options import ReadOptions
-from tokenmill.sources.batch import Batch, refusal
+from tokenmill.sources.batch import Batch
+from tokenmill.sources.collector import refusal
 from tokenmill.sources.compression import decompress
+from tokenmill.sources.keys import leads_to
 from tokenmill.sources.readers.arrow import arrow_faults, from_rows
 from tokenmill.sources.readers.base import FilePart, FileStart, Reader
-from tokenmill.sources.readers.table_fields import choose_columns, is_needed
+from tokenmill.sources.readers.table_fields import choose_columns, is_content
 from tokenmill.sources.streams import opened
 from tokenmill.sources.types import BATCH_BYTES, FileLayout, InputFile
 
@@ -98,11 +100,17 @@ def spooled(blocks: Iterator[bytes], source: InputFile) -> Iterator[tuple[Any, F
 
 def _needed_leaves(metadata: Footer, layout: FileLayout) -> list[int]:
     reader = _library().ParquetFile(pa.BufferReader(b""), metadata=metadata).reader
-    return [
+    paths = reader.column_paths
+    needed = {
         index
-        for index, path in enumerate(reader.column_paths)
-        if is_needed(path[0], layout) and tuple(path[: len(layout.field)]) == layout.field
-    ]
+        for index, path in enumerate(paths)
+        if is_content(path[0], layout) and tuple(path[: len(layout.field)]) == layout.field
+    }
+    for name in layout.consulted:
+        within = {index for index, path in enumerate(paths) if leads_to(name, ".".join(path))}
+        # What lies in a list, a map or JSON text has no column of its own.
+        needed |= within or {index for index, path in enumerate(paths) if leads_to(path[0], name)}
+    return sorted(needed)
 
 
 def row_groups(metadata: Footer, layout: FileLayout) -> list[RowGroup]:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
-from tokenmill.sources.keys import fold, listed
+from tokenmill.sources.keys import fold, leads_to, listed
 from tokenmill.sources.shapes import CHAT_KEYS
 from tokenmill.sources.survey import Surveyor
 from tokenmill.sources.types import FieldSurvey, FileLayout, InputFile
@@ -98,6 +98,10 @@ def choose_columns(
 
 
 def is_needed(column: str, layout: FileLayout) -> bool:
-    if any(f"{fold(name)}.".startswith(f"{fold(column)}.") for name in layout.mapped or ()):
+    return is_content(column, layout) or any(leads_to(column, name) for name in layout.consulted)
+
+
+def is_content(column: str, layout: FileLayout) -> bool:
+    if layout.is_whole or any(leads_to(column, name) for name in layout.mapped or ()):
         return True
     return fold(column) in CHAT_KEYS if layout.is_chat else (column,) == layout.field[:1]

@@ -9,7 +9,8 @@ import numpy as np
 
 from tokenmill.options import ReadOptions
 from tokenmill.sources import fields
-from tokenmill.sources.batch import Batch, Collector, Positions, from_column, join_texts, offsets_of, refusal
+from tokenmill.sources.batch import Batch, Positions, join_texts, offsets_of
+from tokenmill.sources.collector import Collector, from_column, refusal
 from tokenmill.sources.readers.base import Reader
 from tokenmill.sources.streams import LF, find_byte, whole_records
 from tokenmill.sources.types import FieldSurvey, FileLayout, InputFile
@@ -48,7 +49,7 @@ def _read(
 
 def _batch(texts: Any, lines: Positions, layout: FileLayout, options: ReadOptions) -> Batch:
     batch = from_column(texts, lines, options)
-    if layout.mapped is None:
+    if layout.mapped is None and not layout.consulted:
         return batch
     assert batch.texts is not None
     collector, rejects = (
@@ -62,7 +63,7 @@ def _batch(texts: Any, lines: Positions, layout: FileLayout, options: ReadOption
         if text is None:
             collector.reject(line, reason)
         else:
-            collector.add({"text": text}, line, ())
+            collector.add({"text": text}, line, ("text",))
     return collector.take()
 
 

@@ -1,4 +1,4 @@
-"""Checking the sources of `convert` against their manifests, so that damage never gets new checksums."""
+"""Checking the datasets that a command reads against their manifests, so that damage is never passed on."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -1,0 +1,79 @@
+"""The command that searches a dataset's text."""
+
+import json
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tokenmill.cli.build import JsonFlag
+from tokenmill.cli.inspect import (
+    DatasetArgument,
+    DtypeOption,
+    EodOption,
+    SplitOption,
+    TokenizerOption,
+    option,
+)
+from tokenmill.errors import TokenmillError, UsageError, printable
+
+if TYPE_CHECKING:
+    from tokenmill.inspection.grep import PhraseMatch
+
+
+def grep(
+    dataset: DatasetArgument,
+    phrase: Annotated[str, typer.Argument(help="The text to find, as it stands.", metavar="PHRASE")],
+    split: SplitOption = None,
+    ignore_case: Annotated[bool, option(None, "Whatever the case.", "-i", "--ignore-case")] = False,
+    count: Annotated[bool, option(None, "Print only the number of matches.", "-c", "--count")] = False,
+    as_json: JsonFlag = False,
+    tokenizer: TokenizerOption = None,
+    source_dtype: DtypeOption = None,
+    source_eod: EodOption = None,
+) -> None:
+    """Find a phrase in a dataset. The exit status is 0 if it is there, 1 if not, and 2 on an error."""
+    from tokenmill.inspection import grep as searching
+    from tokenmill.inspection.inspected import inspect_dataset
+    from tokenmill.inspection.vocabulary import find_vocabulary
+    from tokenmill.tokenizer.decoding import Decoder
+
+    sought = searching.compile_phrase(phrase, ignore_case=ignore_case)
+    try:
+        inspected = inspect_dataset(dataset, split, tokenizer, source_dtype, source_eod)
+        decoder = Decoder(find_vocabulary(inspected).tokens)
+        splits = [item for item in inspected.open_all() if split or not inspected.is_derived(item.name)]
+        if count:
+            print(found := sum(searching.count_matches(item, decoder, sought) for item in splits))
+        else:
+            matches = (match for item in splits for match in searching.find_matches(item, decoder, sought))
+            found = _print_json(matches) if as_json else _print_lines(matches)
+        sys.stdout.flush()
+    except BrokenPipeError:  # its reader has seen enough, which Typer deals with
+        raise
+    except (TokenmillError, OSError) as error:
+        raise UsageError(str(error)) from None
+    raise typer.Exit(0 if found else 1)
+
+
+def _print_lines(matches: Iterable["PhraseMatch"]) -> int:
+    count = 0
+    for match in matches:
+        place = f"token {match.token}" if match.document is None else f"document {match.document}"
+        origin = f"  {match.file}:{match.line}" if match.file else ""
+        print(
+            printable(f"{match.split}  {place}{origin}  {match.before}{match.match}{match.after}").replace(
+                "\n", "\\n"
+            )
+        )
+        count += 1
+    return count
+
+
+def _print_json(matches: Iterable["PhraseMatch"]) -> int:
+    count = 0
+    for count, match in enumerate(matches, 1):
+        print("[" if count == 1 else ",", json.dumps(vars(match)))
+    print("]" if count else "[]")
+    return count
