@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import tokenmill
-from benchmarks import building, chat, exporting, growth, loading, scaling
+from benchmarks import building, chat, exporting, growth, loading, scaling, selecting
 from benchmarks.corpus import make_corpus
 
 
@@ -33,6 +33,7 @@ def suites(folder: Path, qwen3: str, gemma3: str, repeats: int) -> dict:
         "formats": lambda at: exporting.whole_builds(corpus, qwen3, at, repeats),
         "packing": lambda at: exporting.packing(corpus, qwen3, at),
         "chat": lambda at: chat.run(corpus, qwen3, at, min(repeats, 3)),
+        "selecting": lambda at: selecting.run(corpus, qwen3, at, repeats),
         "loading": lambda at: loading.run(corpus, qwen3, at, repeats),
         "shapes": lambda at: scaling.awkward_shapes(corpus, qwen3, at),
         "ten-times": lambda at: scaling.ten_times(corpus, qwen3, gemma3, at, min(repeats, 3)),
