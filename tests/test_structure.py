@@ -31,7 +31,7 @@ def test_a_public_class_name_has_one_meaning():
     assert max(names.values()) == 1, names.most_common(3)
 
 
-@pytest.mark.parametrize("name", ["build", "convert", "open", "Loader", "Mixture"])
+@pytest.mark.parametrize("name", ["build", "convert", "mix", "open", "Loader", "Mixture"])
 def test_help_documents_every_argument_and_shows_a_call(name):
     function = getattr(tokenmill, name)
     sections = dict(re.findall(r"(?m)^(\w+):\n((?: .*\n?)+)", inspect.getdoc(function)))

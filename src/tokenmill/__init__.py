@@ -12,17 +12,19 @@ if TYPE_CHECKING:
     from tokenmill.loading.open import open
     from tokenmill.pipeline.build import build
     from tokenmill.pipeline.convert import convert
+    from tokenmill.pipeline.mix import mix
 
 # Loaded on first use, so that a trainer never imports a tokenizer and `--help` imports nothing.
 _MODULES = {
     "build": "pipeline.build",
     "convert": "pipeline.convert",
+    "mix": "pipeline.mix",
     "open": "loading.open",
     "Loader": "loading.loader",
     "Mixture": "loading.mixture",
 }
 
-__all__ = ["Loader", "Mixture", "TokenmillError", "__version__", "build", "convert", "open"]
+__all__ = ["Loader", "Mixture", "TokenmillError", "__version__", "build", "convert", "mix", "open"]
 
 
 def __getattr__(name: str) -> Any:

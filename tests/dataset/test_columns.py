@@ -16,12 +16,12 @@ from tokenmill.dataset.columns import (
     Column,
     Constant,
     FileColumn,
-    Joined,
     cut_pieces,
     extents,
     gather_by_reads,
     read_bounds,
 )
+from tokenmill.dataset.joined import Joined
 from tokenmill.storage.memory_maps import release_maps, scratch_array
 
 

@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from tokenmill._version import __version__
-from tokenmill.cli.build import build, convert, spread_values
+from tokenmill.cli.build import build, convert, mix, spread_values
 from tokenmill.cli.grep import grep
 from tokenmill.cli.inspect import info, push, report, show, verify
 from tokenmill.errors import TokenmillError, UsageError, printable
@@ -44,7 +44,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for maker in (build, convert):
+for maker in (build, convert, mix):
     app.command(cls=_Command, no_args_is_help=True, rich_help_panel="Make a dataset")(maker)
 for command in (info, show, grep, verify, report, push):
     app.command(cls=_Command, no_args_is_help=True, rich_help_panel="Inspect and publish it")(command)

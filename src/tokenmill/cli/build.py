@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Annotated, Any
 
 import typer
@@ -40,12 +40,12 @@ def _parameter(name: str, default: Any, declared: options.Option) -> inspect.Par
 
 
 def _with_flags(
-    groups: Iterable[type[options.Options]],
+    groups: Iterable[type[options.Options]], without: Collection[str] = ()
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Put a flag for each option in the place of a command's `**keywords`."""
 
     def extend(command: Any) -> Any:
-        declared = [item for group in groups for item in group.declared().items()]
+        declared = [item for group in groups for item in group.declared().items() if item[0] not in without]
         declared.sort(key=lambda item: options.PANELS.index(item[1][1].panel))
         *own, as_json, _ = inspect.signature(command).parameters.values()
         parameters = [*own, *(_parameter(name, *details) for name, details in declared), as_json]
@@ -96,6 +96,28 @@ def convert(
     _run(context, convert, datasets or None, out, as_json, **keywords)
 
 
+@_with_flags(
+    (options.OutputOptions, options.RunOptions),
+    without=("pack", "remainder", "overlong", "shuffle", "seed", "combined", "config"),
+)
+def mix(
+    context: typer.Context,
+    mixture: Annotated[
+        str, typer.Argument(metavar="MIXTURE", help="A YAML file of sources, weights and phases.")
+    ],
+    tokens: Annotated[str, typer.Option(help="The length of the run, such as 10B.", metavar="N")],
+    seed: Annotated[int, typer.Option(help="The loader's seed.", metavar="N")] = 0,
+    out: Annotated[str | None, _OUT] = None,
+    *,
+    as_json: JsonFlag = False,
+    **keywords: Any,
+) -> None:
+    """Plan a run on a mixture. With -o, write its rows in the order that the loader gives."""
+    from tokenmill.pipeline.mix import mix
+
+    _run(context, mix, mixture, out, as_json, tokens=tokens, seed=seed, **keywords)
+
+
 def _run(
     context: Any, function: Callable[..., Any], inputs: Any, out: str | None, as_json: bool, **keywords: Any
 ) -> None:
@@ -112,6 +134,8 @@ def _run(
         result = function(inputs, out, **given)
     if as_json:
         print(json.dumps(dict(result), indent=1))
+    elif "phases" in result:
+        summary.print_plan(result)
     elif "estimate" in result:
         summary.print_dry_run(result)
     else:

@@ -57,7 +57,27 @@ def _reading_line(manifest: Manifest, out: str) -> str:
     return f"import tokenmill; ds = tokenmill.open({out!r}, split={name!r}{length})"
 
 
+def print_plan(plan: Mapping[str, Any]) -> None:
+    _say(
+        "Plan", f"{plural(plan['tokens'], 'token')}, in {plural(plan['rows'], 'row')} of {plan['seq_len']:,}"
+    )
+    phases = [(f"from {phase['start']:,}", phase["sources"]) for phase in plan["phases"]]
+    for title, sources in [*phases[: len(phases) * (len(phases) > 1)], ("whole run", plan["sources"])]:
+        rows = [
+            [name.replace("\n", "\\n"), f"{own['share']:.1%}", f"{own['tokens']:,}", f"{own['epochs']:,.2f}"]
+            for name, own in sources.items()
+        ]
+        print(
+            "",
+            *(printable(f"  {line}") for line in table_lines([[title, "share", "tokens", "epochs"], *rows])),
+            sep="\n",
+        )
+
+
 def print_summary(manifest: Manifest, out: str) -> None:
+    if manifest.command == "mix":
+        print_plan(manifest.tokenization["mixture"]["plan"])
+        print()
     out, size = storage.redact(out), byte_size(sum(entry.size for entry in manifest.files))
     rows = f", {manifest.pack} rows of {manifest.row_len:,}" if manifest.row_len else ""
     _say("Dataset", f"{out}: {manifest.format}, {manifest.dtype}{rows}, {size}")

@@ -39,13 +39,13 @@ def bounds_in(separator: Separator, column: Column, start: int, tokens: Array) -
     return start + np.flatnonzero(found) + (not separator.comes_first)
 
 
-def document_ends(separator: Separator, column: Column) -> Iterator[Ints]:
+def document_ends(separator: Separator, column: Column, step: int = 1 << 22) -> Iterator[Ints]:
     """Yield the end of every document, by reading the whole column.
 
     What follows the last separator is one too.
     """
     start = 0
-    for tokens in column.chunks():
+    for tokens in column.chunks(step):
         found = bounds_in(separator, column, start, tokens)
         yield found[(found > 0) & (found < len(column))]
         start += len(tokens)

@@ -4,30 +4,35 @@ Columns pickle, hold no open file, and index with 64 bits. They return fresh arr
 """
 
 import functools
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.dataset import buffers
+from tokenmill.dataset.pages import IndexPages, pages_of
+from tokenmill.storage import overlap
 from tokenmill.storage.memory_maps import MappedArray, read_ahead
 
+T = TypeVar("T")
 Array = NDArray[Any]
 Ints = NDArray[np.int64]
 
 _CHUNK = 1 << 22
 # Above this mean length, copying pieces one by one beats building an index for every value.
-_LONG_PIECE = 96
+LONG_PIECE = 96
 _INDEXED_AT_ONCE = 1 << 20  # making an index takes 24 bytes a value
 # Remote pieces closer than this many values are fetched in one request.
 _REMOTE_GAP = 1 << 16
-# A piece of a map keeps its file open.
-_MAPS_AT_ONCE = 32
+_GUESSES = 6
+_STREAMED_GAP_BYTES = 64
+_INDEX_ENTRY = 4  # values. Shorter pieces of a streamed file are look-ups in an index
 
 
 class Column(ABC):
@@ -58,9 +63,9 @@ class Column(ABC):
 
     def windows(self, starts: Ints, width: int) -> Array:
         """Return pieces of one width, as a matrix."""
-        if width > _LONG_PIECE and len(starts) and (values := self.view()) is not None:
+        if width > LONG_PIECE and len(starts) and (values := self.view()) is not None:
             rows = buffers.empty((len(starts), width), self.dtype)
-            _join([values[a : a + width] for a in starts.tolist()], rows.reshape(-1))
+            copy_pieces([values[a : a + width] for a in starts.tolist()], rows.reshape(-1))
             return rows
         return self.gather(starts, np.full(len(starts), width)).reshape(len(starts), width)
 
@@ -73,17 +78,33 @@ class Column(ABC):
         # NumPy would copy a whole column of any other kind.
         if (own := self.view()) is not None and own.dtype == np.int64 and own.flags.aligned:
             return np.searchsorted(own, values, side="right")
-        low, high = np.zeros(len(values), np.int64), np.full(len(values), len(self))
-        while (unsettled := np.flatnonzero(low < high)).size:
-            middle = (low[unsettled] + high[unsettled]) // 2
-            above = self.take(middle) > values[unsettled]
-            high[unsettled[above]] = middle[above]
-            low[unsettled[~above]] = middle[~above] + 1
-        return low
+        return _search(self, values)
 
     def chunks(self, size: int = _CHUNK) -> Iterator[Array]:
         for start in range(0, len(self), size):
             yield self.read(start, min(start + size, len(self)))
+
+
+def _search(column: Column, values: Ints) -> Ints:
+    """Count by interpolation, which reads few places of a column whose steps are alike."""
+    low, high = np.zeros(len(values), np.int64), np.full(len(values), len(column))
+    below, above = np.zeros(len(values)), np.zeros(len(values))  # the column's values just outside those
+    for turn in itertools.count():
+        if not (unsettled := np.flatnonzero(low < high)).size:
+            break
+        first, last, sought = low[unsettled], high[unsettled] - 1, values[unsettled]
+        if not turn:
+            places = last
+        elif turn > _GUESSES and turn % 2:  # which bounds the search of any column
+            places = (first + last) // 2
+        else:
+            share = (sought - below[unsettled]) / np.maximum(above[unsettled] - below[unsettled], 1)
+            places = np.clip(first + (share * (last - first + 2)).astype(np.int64), first, last)
+        found = column.take(places)
+        is_above = found > sought
+        high[unsettled[is_above]], above[unsettled[is_above]] = places[is_above], found[is_above]
+        low[unsettled[~is_above]], below[unsettled[~is_above]] = places[~is_above] + 1, found[~is_above]
+    return low
 
 
 def ragged_index(starts: Ints, lengths: Ints) -> Ints:
@@ -92,17 +113,17 @@ def ragged_index(starts: Ints, lengths: Ints) -> Ints:
     return np.arange(len(shifts)) + shifts
 
 
-def _join(pieces: list[Array], out: Array) -> Array:
+def copy_pieces(pieces: list[Array], out: Array) -> Array:
     if len(pieces) > 1:
         read_ahead(pieces)
     return np.concatenate(pieces, out=out)
 
 
 def gather_pieces(values: Array, starts: Ints, lengths: Ints) -> Array:
-    if (total := int(lengths.sum())) > _LONG_PIECE * len(starts):
+    if (total := int(lengths.sum())) > LONG_PIECE * len(starts):
         stops = starts + lengths
         pieces = [values[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
-        return _join(pieces, buffers.empty((total,), values.dtype))
+        return copy_pieces(pieces, buffers.empty((total,), values.dtype))
     if total <= _INDEXED_AT_ONCE:
         return values[ragged_index(starts, lengths)]
     cuts = np.flatnonzero(np.diff(np.cumsum(lengths) // _INDEXED_AT_ONCE)) + 1
@@ -175,11 +196,29 @@ class FileColumn(Column):
             return None
         return MappedArray(self.file, self.dtype, self.count, self.offset)
 
+    @property
+    def _pages(self) -> IndexPages | None:
+        if isinstance(self.file, str) or not self.file.is_streamed:
+            return None
+        return pages_of((self.file.path, self.file.info, self.dtype, self.offset, self.count), self.count)
+
     def view(self) -> Array | None:
-        return self._mapped.values() if self._mapped else None
+        if self._mapped:
+            return self._mapped.values()
+        return pages.whole if (pages := self._pages) else None
 
     def gather(self, starts: Ints, lengths: Ints) -> Array:
-        return super().gather(starts, lengths) if self._mapped else gather_by_reads(self, starts, lengths)
+        if self._mapped:
+            return super().gather(starts, lengths)
+        if (pages := self._pages) is None:
+            return gather_by_reads(self, starts, lengths)
+        if pages.whole is not None:
+            return gather_pieces(pages.whole, starts, lengths)
+        if self.dtype.itemsize > 4 and 0 < lengths.max(initial=0) <= _INDEX_ENTRY:
+            return pages.take(self.read, ragged_index(starts, lengths))
+        if len(starts) == 1:
+            return self.read(int(starts[0]), int(starts[0] + lengths[0]))
+        return gather_by_reads(self, starts, lengths, _STREAMED_GAP_BYTES // self.dtype.itemsize)
 
 
 def gather_by_reads(column: Column, starts: Ints, lengths: Ints, gap: int = _REMOTE_GAP) -> Array:
@@ -190,7 +229,7 @@ def gather_by_reads(column: Column, starts: Ints, lengths: Ints, gap: int = _REM
     low, reach = starts[order], np.maximum.accumulate((starts + lengths)[order])
     begins_run = np.concatenate([[True], low[1:] > reach[:-1] + gap])
     run_low, run_high = low[begins_run], reach[np.roll(begins_run, -1)]
-    runs = [column.read(a, b) for a, b in zip(run_low.tolist(), run_high.tolist(), strict=True)]
+    runs = overlap.each(lambda run: column.read(*run), zip(run_low.tolist(), run_high.tolist(), strict=True))
     shift = np.cumsum(run_high - run_low) - run_high
     moved = np.empty_like(starts)
     moved[order] = low + shift[np.cumsum(begins_run) - 1]
@@ -225,97 +264,6 @@ def read_bounds(ends: Column, first: int, stop: int) -> Ints:
     return values if first else np.concatenate([[0], values])
 
 
-class Joined(Column):
-    """Several columns end to end. `shifts` are added to each part's values, which turns local ends global."""
-
-    def __init__(
-        self, parts: Sequence[Column], dtype: DTypeLike, shifts: Sequence[int] | None = None
-    ) -> None:
-        self.parts, self.dtype = tuple(parts), np.dtype(dtype)
-        self._shifts = None if shifts is None else np.asarray(shifts, np.int64)
-        self._is_mapped = shifts is None and all(
-            isinstance(part, FileColumn) and part.dtype == self.dtype and not storage.is_remote(part.path)
-            for part in parts
-        )
-        self._ends = np.cumsum([len(part) for part in parts], dtype=np.int64)
-        self._starts = np.concatenate([[0], self._ends])
-
-    def __len__(self) -> int:
-        return int(self._starts[-1])
-
-    def _adopt(self, part: int, values: Array) -> Array:
-        values = values.astype(self.dtype, copy=False)
-        return values if self._shifts is None else values + int(self._shifts[part])
-
-    def read(self, start: int, stop: int) -> Array:
-        pieces = []
-        while start < stop:
-            part = int(np.searchsorted(self._ends, start, side="right"))
-            base, end = int(self._starts[part]), min(stop, int(self._ends[part]))
-            pieces.append(self._adopt(part, self.parts[part].read(start - base, end - base)))
-            start = end
-        return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, self.dtype), *pieces])
-
-    def _copied(self, parts: Ints, starts: Ints, stops: Ints) -> Array:
-        """Copy long pieces straight from the parts' maps. A `gather` for each part would cost more."""
-        joined, at = buffers.empty((int((stops - starts).sum()),), self.dtype), 0
-        wanted = list(zip(parts.tolist(), starts.tolist(), stops.tolist(), strict=True))
-        for first in range(0, len(wanted), _MAPS_AT_ONCE):
-            group = wanted[first : first + _MAPS_AT_ONCE]
-            views: dict[int, Any] = {part: self.parts[part].view() for part in {piece[0] for piece in group}}
-            pieces = [views[part][start:stop] for part, start, stop in group]
-            at += len(_join(pieces, joined[at : at + sum(map(len, pieces))]))
-            del views, pieces
-        return joined
-
-    def gather(self, starts: Ints, lengths: Ints) -> Array:
-        if len(self.parts) == 1:
-            return self._adopt(0, self.parts[0].gather(starts, lengths))
-        parts, offsets, lengths = cut_pieces(starts, lengths, ArrayColumn(self._ends))
-        if self._is_mapped and lengths.sum() > _LONG_PIECE * len(parts):
-            filled = lengths > 0  # an empty part has no map
-            return self._copied(parts[filled], offsets[filled], (offsets + lengths)[filled])
-        gathered = [
-            self._adopt(part, self.parts[part].gather(offsets[chosen], lengths[chosen]))
-            for part, chosen in grouped(parts)
-        ]
-        if len(gathered) < 2:
-            return gathered[0] if gathered else np.empty(0, self.dtype)
-        order = np.argsort(parts, kind="stable")
-        places = np.empty_like(lengths)
-        places[order] = np.cumsum(lengths[order]) - lengths[order]
-        return gather_pieces(np.concatenate(gathered), places, lengths)
-
-    def windows(self, starts: Ints, width: int) -> Array:
-        if len(self.parts) == 1:
-            return self._adopt(0, self.parts[0].windows(starts, width))
-        parts = np.searchsorted(self._ends, starts, side="right")
-        straddles = starts + width > self._ends[parts]
-        if self._is_mapped and width > _LONG_PIECE:
-            if straddles.any():
-                return super().windows(starts, width)
-            offsets = starts - self._starts[parts]
-            return self._copied(parts, offsets, offsets + width).reshape(-1, width)
-        rows = buffers.empty((len(starts), width), self.dtype)
-        for part, chosen in grouped(np.where(straddles, -1, parts)):
-            if part < 0:
-                rows[chosen] = super().windows(starts[chosen], width)
-            else:
-                local = starts[chosen] - self._starts[part]
-                rows[chosen] = self._adopt(part, self.parts[part].windows(local, width))
-        return rows
-
-    def count_up_to(self, values: Ints) -> Ints:
-        if self._shifts is None or not self.parts:
-            return super().count_up_to(values)
-        counts = np.empty(len(values), np.int64)
-        parts = np.maximum(np.searchsorted(self._shifts, values, side="right") - 1, 0)
-        for part, chosen in grouped(parts):
-            local = self.parts[part].count_up_to(values[chosen] - self._shifts[part])
-            counts[chosen] = self._starts[part] + local
-        return counts
-
-
 def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
     """Yield each distinct key, ascending, with the positions that hold it."""
     order = np.argsort(keys, kind="stable")
@@ -323,3 +271,8 @@ def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
     edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)] if len(keys) else []
     for low, high in pairwise(edges):
         yield int(ordered[low]), order[low:high]
+
+
+def for_groups(function: Callable[[int, Ints], T], keys: Ints) -> list[T]:
+    """Call `function` on what `grouped` yields: all at once, where each may wait for a server."""
+    return overlap.each(lambda group: function(*group), grouped(keys))

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.dataset.columns import Array, Column, Constant, Joined
+from tokenmill.dataset.columns import Array, Column, Constant
+from tokenmill.dataset.joined import Joined
 from tokenmill.dataset.split import CONVERSATION, END, MASK, ORIGIN, UNKNOWN_SOURCE, Split
 from tokenmill.dataset.views import ClippedEnds, Progression, Slice, Transformed
 

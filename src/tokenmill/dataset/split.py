@@ -72,6 +72,10 @@ class OpenedSplit:
         return Separator(self.eod, self.data.separator_first, is_also_bos=self.bos == self.eod)
 
     @property
+    def is_streamed(self) -> bool:
+        return any(file.is_streamed for file in self.files[:1])
+
+    @property
     def tokenizer(self) -> TokenizerInfo | None:
         return self.manifest.tokenizer if self.manifest else None
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,8 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.dataset.blocks import Block
-from tokenmill.dataset.columns import Array, Column, Ints, Joined, cut_pieces, gather_pieces
+from tokenmill.dataset.columns import Array, Column, Ints, cut_pieces, gather_pieces
+from tokenmill.dataset.joined import Joined
 from tokenmill.dataset.split import Split
 from tokenmill.dataset.views import Progression
 from tokenmill.errors import TokenmillError
@@ -100,7 +101,13 @@ class _Records(Column):
     def __len__(self) -> int:
         return self.rows * self.width
 
-    def _rows(self, indices: Iterable[int]) -> Array:
+    def _rows(self, indices: Sequence[int]) -> Array:
+        if self.file.is_streamed:
+            plain = PlainRecords(self.file, self.width * self.dtype.itemsize).read(
+                np.array(indices, np.int64)
+            )
+            if plain is not None:
+                return plain.view(self.dtype).reshape(-1)
         with _reader(self.file) as reader:
             records = reader.read(list(indices))
         if set(map(len, records)) - {self.width * self.dtype.itemsize}:

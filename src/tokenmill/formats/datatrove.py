@@ -15,6 +15,7 @@ from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRa
 from tokenmill.formats.indexes import checked_bounds
 from tokenmill.formats.probing import bare_dtype, bare_tokens, damaged, expect_size, read_whole, stated_dtype
 from tokenmill.formats.split_names import group_by_split
+from tokenmill.storage import overlap
 from tokenmill.storage.writer import Sink
 
 _INDEX, _METADATA, _LOSS = ".index", ".metadata", ".loss"
@@ -93,7 +94,7 @@ def _read_shard(files: SplitFiles, name: str, dtype: np.dtype[Any]) -> Split:
 def _read(files: SplitFiles) -> Split:
     names = files.named(".ds")
     dtype = _dtype(files, names)
-    return join_splits([_read_shard(files, name, dtype) for name in names])
+    return join_splits(overlap.each(lambda name: _read_shard(files, name, dtype), names))
 
 
 def _check_dtype(dtype: str, vocab_size: int) -> str | None:

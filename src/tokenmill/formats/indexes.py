@@ -13,6 +13,7 @@ from tokenmill.storage import PinnedFile
 from tokenmill.storage.reading import checksum_ranges
 
 CHUNK = 1 << 18
+_SMALL_BYTES = 1 << 14  # a larger index that is streamed is fetched in pages, and so cannot be checked
 
 
 class DamagedIndex(TokenmillError):
@@ -69,7 +70,7 @@ class IndexCheck:
     has_passed: bool = False
 
     def __call__(self) -> None:
-        if not self.has_passed:
+        if not self.has_passed and not (self.file.is_streamed and self.file.info.size > _SMALL_BYTES):
             for fault in self.faults():
                 raise DamagedIndex(self.file.path, fault)
             check_checksums(self.file)

@@ -7,12 +7,14 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.dataset.blocks import Block
-from tokenmill.dataset.columns import FileColumn, Joined
+from tokenmill.dataset.columns import FileColumn
+from tokenmill.dataset.joined import Joined
 from tokenmill.dataset.split import Split
 from tokenmill.errors import UsageError
 from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRange, SplitFiles
 from tokenmill.formats.probing import damaged, expect_size, stated_dtype
 from tokenmill.formats.split_names import group_by_split
+from tokenmill.storage import overlap
 from tokenmill.storage.writer import Sink
 
 _HEADER = struct.Struct("<3i1012x")  # magic, version, tokens
@@ -59,7 +61,7 @@ def _read_shard(files: SplitFiles, name: str) -> FileColumn:
 
 
 def _read(files: SplitFiles) -> Split:
-    shards = [_read_shard(files, name) for name in files.named(".bin")]
+    shards = overlap.each(lambda name: _read_shard(files, name), files.named(".bin"))
     return Split(
         tokens=Joined(shards, np.result_type(*{shard.dtype for shard in shards})), separator_first=True
     )

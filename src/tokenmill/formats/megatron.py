@@ -8,7 +8,8 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.dataset.blocks import Block, span_range
-from tokenmill.dataset.columns import Array, Column, Constant, FileColumn, Ints, Joined, read_bounds
+from tokenmill.dataset.columns import Array, Column, Constant, FileColumn, Ints, read_bounds
+from tokenmill.dataset.joined import Joined
 from tokenmill.dataset.joining import join_splits
 from tokenmill.dataset.split import END, Split
 from tokenmill.dataset.views import Progression, Slice, Transformed
@@ -18,6 +19,7 @@ from tokenmill.formats.indexes import CHUNK, Checked, IndexCheck, bound_faults
 from tokenmill.formats.probing import damaged, expect_size, stated_dtype
 from tokenmill.formats.raw import write_bare
 from tokenmill.formats.split_names import group_by_split
+from tokenmill.storage import overlap
 from tokenmill.storage.writer import Sink
 
 _MAGIC = b"MMIDIDX\0\0"
@@ -116,7 +118,9 @@ def _read_pair(files: SplitFiles, prefix: str) -> Split:
 
 
 def _read(files: SplitFiles) -> Split:
-    return join_splits([_read_pair(files, name.removesuffix(".idx")) for name in files.named(".idx")])
+    return join_splits(
+        overlap.each(lambda name: _read_pair(files, name.removesuffix(".idx")), files.named(".idx"))
+    )
 
 
 def _check_dtype(dtype: str, vocab_size: int) -> str | None:

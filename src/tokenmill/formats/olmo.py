@@ -14,7 +14,8 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.dataset.blocks import Block
-from tokenmill.dataset.columns import Array, Column, Ints, Joined
+from tokenmill.dataset.columns import Array, Column, Ints
+from tokenmill.dataset.joined import Joined
 from tokenmill.dataset.split import END, MASK, Split
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import indexes
@@ -22,7 +23,7 @@ from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRa
 from tokenmill.formats.probing import bare_dtype, bare_tokens, damaged, expect_size
 from tokenmill.formats.row_groups import Decoded, decoded
 from tokenmill.formats.split_names import group_by_split
-from tokenmill.storage import PinnedFile
+from tokenmill.storage import PinnedFile, overlap
 from tokenmill.storage.writer import Sink
 
 _ARRAY, _BOUNDS = ".npy", ".csv.gz"
@@ -99,7 +100,9 @@ class _Bounds(Column):
 
     @functools.cached_property
     def _ends(self) -> Column:
-        parts = [Decoded(file, "ends", END, len(decoded.part(file, "ends"))) for file in self._files]
+        parts = overlap.each(
+            lambda file: Decoded(file, "ends", END, len(decoded.part(file, "ends"))), self._files
+        )
         return Joined(parts, END, [0, *accumulate(file.tokens for file in self._files[:-1])])
 
     def __len__(self) -> int:

@@ -9,7 +9,7 @@ import xxhash
 from tokenmill import storage
 from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.dataset.joining import head
-from tokenmill.dataset.manifest import Manifest
+from tokenmill.dataset.manifest import Manifest, read_manifest
 from tokenmill.dataset.split import Hints, OpenedSplit, Split
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import sidecar
@@ -18,21 +18,34 @@ from tokenmill.formats.detect import StoredDataset
 from tokenmill.formats.probing import expect_size
 from tokenmill.formats.split_names import refuse_gaps
 from tokenmill.formats.table import FORMATS
+from tokenmill.storage import hub, overlap
+from tokenmill.storage.versions import changed
 from tokenmill.values import parse_dtype
 
 _PROBES, _PROBE_TOKENS = 8, 256
 
 
 def pin_files(
-    dataset: StoredDataset, sizes: Mapping[str, int], hints: Hints, local: str | None = None
+    dataset: StoredDataset,
+    sizes: Mapping[str, int],
+    hints: Hints,
+    local: str | None = None,
+    stream: bool = False,
 ) -> SplitFiles:
     """Return the present versions of files, which must have the given sizes."""
     folder = local or dataset.folder
-    found = storage.infos(folder, sizes)
+    found = storage.infos(folder, sizes, to_stream=stream)
     if dataset.manifest_file is not None:  # else these may be files of a dataset that has just replaced it
         storage.read_range(dataset.manifest_file, 0, 0)
+    if (
+        stream
+        and dataset.manifest
+        and not hub.is_pinned(folder)
+        and read_manifest(folder) != dataset.manifest
+    ):
+        raise changed(folder)
     pinned = {
-        name: storage.PinnedFile(storage.join(folder, name), info, dataset.checksums.get(name, ()))
+        name: storage.PinnedFile(storage.join(folder, name), info, dataset.checksums.get(name, ()), stream)
         for name, info in found.items()
     }
     files = SplitFiles(folder=folder, pinned=pinned, hints=hints)
@@ -44,14 +57,29 @@ def pin_files(
 
 
 def open_split(
-    dataset: StoredDataset, split: str, hints: Hints | None = None, *, local: str | None = None
+    dataset: StoredDataset,
+    split: str,
+    hints: Hints | None = None,
+    *,
+    local: str | None = None,
+    stream: bool = False,
 ) -> OpenedSplit:
     """Open one split of a stored dataset.
 
-    `local` is a folder that holds copies of the split's files, to be read in their place.
+    `local` is a folder that holds copies of the split's files, to be read in their place. With `stream`,
+    only the ranges that are read are fetched, or else `NotStreamable` is raised here.
     """
-    hints, manifest = hints or Hints(), dataset.manifest
-    files = pin_files(dataset, dataset.files[split], hints, local)
+    is_streamed = stream and storage.is_remote(dataset.folder)
+    files = pin_files(dataset, dataset.files[split], hints or Hints(), local, is_streamed)
+    with overlap.overlapping(is_streamed):
+        opened = _open_files(dataset, split, files)
+        if is_streamed and not FORMATS[dataset.format].is_mapped:
+            opened.data.tokens.read(0, min(len(opened.data.tokens), 1))
+    return opened
+
+
+def _open_files(dataset: StoredDataset, split: str, files: SplitFiles) -> OpenedSplit:
+    hints, manifest = files.hints, dataset.manifest
     if manifest is None:
         data = _read_foreign(
             dataset, replace(files, hints=replace(hints, dtype=hints.dtype or dataset.defaults.dtype))

@@ -11,7 +11,8 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.dataset.blocks import Block, row_lengths
-from tokenmill.dataset.columns import Array, Column, Ints, Joined
+from tokenmill.dataset.columns import Array, Column, Ints
+from tokenmill.dataset.joined import Joined
 from tokenmill.dataset.joining import common_dtype
 from tokenmill.dataset.split import END, MASK, Split
 from tokenmill.errors import TokenmillError, UsageError
@@ -22,6 +23,7 @@ from tokenmill.formats.row_groups import decoded
 from tokenmill.formats.split_names import group_by_split
 from tokenmill.options import OutputOptions
 from tokenmill.storage import PinnedFile
+from tokenmill.storage.versions import refuse_if_streamed
 from tokenmill.storage.writer import Sink
 
 _IGNORED_LABEL = -100
@@ -241,6 +243,7 @@ def _equal_width(groups: Sequence[_GroupFacts]) -> int | None:
 
 
 def _read(files: SplitFiles) -> Split:
+    refuse_if_streamed(files.pinned[files.named(".parquet")[0]], "Parquet is decoded a row group at a time")
     surveys = [_survey(files, name) for name in files.named(".parquet")]
     dtype = common_dtype(dtype for dtype, _ in surveys)
     groups = [group for _, found in surveys for group in found]

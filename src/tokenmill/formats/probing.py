@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tokenmill import storage
-from tokenmill.dataset.columns import Column, FileColumn, Joined
+from tokenmill.dataset.columns import Column, FileColumn
+from tokenmill.dataset.joined import Joined
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import indexes
 from tokenmill.formats.base import SplitFiles

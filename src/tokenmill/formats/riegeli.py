@@ -1,16 +1,15 @@
-"""Uncompressed records of one size, read straight from an ArrayRecord file's memory map.
+"""Uncompressed records of one size, read straight from an ArrayRecord file's bytes.
 
 With one record a chunk, each lies where arithmetic says. This is several times faster than the library, and
 unlike it checks no hash: that is left to `tokenmill verify`, as for the formats of bare tokens.
 """
 
-import os
 import struct
 
 import numpy as np
 
 from tokenmill.dataset.columns import Array, FileColumn, Ints
-from tokenmill.storage import File, path_of
+from tokenmill.storage import PinnedFile
 
 _BLOCK, _BLOCK_HEADER, _CHUNK_HEADER = 1 << 16, 24, 40
 _PAYLOAD = _BLOCK - _BLOCK_HEADER
@@ -21,8 +20,8 @@ def _varint(value: int) -> bytes:
 
 
 class PlainRecords:
-    def __init__(self, file: File, size: int) -> None:
-        self._bytes = FileColumn(file, np.dtype("u1"), os.path.getsize(path_of(file)))
+    def __init__(self, file: PinnedFile, size: int) -> None:
+        self._bytes = FileColumn(file, np.dtype("u1"), file.info.size)
         sizes = _varint(size)
         prefix = b"\0" + _varint(len(sizes)) + sizes  # no compression, then the list of record sizes
         # The chunk header's end: a simple chunk of 1 record that decodes to `size` bytes.

@@ -10,7 +10,7 @@ from tokenmill.errors import printable
 from tokenmill.formats import format_of
 from tokenmill.formats.trainers import config_lines
 from tokenmill.hub import card_code
-from tokenmill.hub.card_command import is_abbreviated, rebuild_command, rebuild_recipe
+from tokenmill.hub.card_command import is_abbreviated, mixture_file, rebuild_command, rebuild_recipe
 from tokenmill.hub.card_metadata import front_matter, source_datasets
 from tokenmill.wording import byte_size, checks_made, counted, fields_read, plural, rule_name
 
@@ -22,6 +22,7 @@ _LISTED_FILES = 12
 def render_card(manifest: Manifest) -> str:
     sections = {
         "Splits": _splits(manifest),
+        "Sources": _sources(manifest),
         "Decontamination": _decontamination(manifest),
         "Files": _files(manifest),
         "Special tokens": _special_tokens(manifest),
@@ -112,6 +113,24 @@ def _splits(manifest: Manifest) -> list[str]:
     if dropped:
         paragraphs += ["Left out of the above:", _table(["Split", "Reason", "Documents", "Tokens"], dropped)]
     return paragraphs
+
+
+def _sources(manifest: Manifest) -> list[str]:
+    if manifest.command != "mix":
+        return []
+    mixture = manifest.tokenization["mixture"]
+    rows = [
+        (
+            _code(name),
+            _code(mixture["fingerprints"][name]),
+            f"{own['share']:.1%}",
+            own["tokens"],
+            f"{own['epochs']:,.2f}",
+        )
+        for name, own in mixture["plan"]["sources"].items()
+    ]
+    head = ["Source", "Fingerprint", "Share", "Tokens", "Epochs"]
+    return ["The rows of `train` are shuffled and mixed already. Read them in order.", _table(head, rows)]
 
 
 def _decontamination(manifest: Manifest) -> list[str]:
@@ -209,6 +228,12 @@ def _training(manifest: Manifest) -> list[str]:
 
 def _provenance(manifest: Manifest) -> list[str]:
     made = f"Made by tokenmill {manifest.versions.get('tokenmill', '')}".strip()
+    if manifest.command == "mix":
+        return [
+            f"{made} from this `mixture.yaml`:",
+            _fenced("yaml", mixture_file(manifest)),
+            _fenced("sh", rebuild_command(manifest)),
+        ]
     if manifest.command == "build":
         made += f" from {plural(len(manifest.inputs), 'input')}"
         made += f", which `{MANIFEST}` lists in order. In the folder that holds them, this builds it again:"

@@ -56,12 +56,13 @@ def own_reader(manifest: Manifest, split: str) -> str:
 def with_tokenmill(manifest: Manifest, split: str) -> str:
     fitting = min(_USUAL_SEQ_LEN, max(manifest.splits[split].tokens - 1, 1))  # even a tiny split gets a row
     seq_len = "" if manifest.row_len else f", seq_len={fitting}"
+    order = "shuffle=False" if manifest.command == "mix" else "seed=0"
     extras = ', extras=["position_ids"]' * (manifest.pack == "best-fit" and manifest.splits[split].has_mask)
     return f"""
 import tokenmill
 
 dataset = tokenmill.open(path, split="{split}"{seq_len})
-batch = next(iter(tokenmill.Loader(dataset, batch_size=8, seed=0{extras})))
+batch = next(iter(tokenmill.Loader(dataset, batch_size=8, {order}{extras})))
 print(batch["input_ids"].shape, batch["labels"].shape)
 """
 

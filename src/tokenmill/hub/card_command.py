@@ -62,8 +62,13 @@ def _flags(keyword: str, value: Any) -> Iterator[str]:
 
 def _arguments(manifest: Manifest) -> tuple[list[str], dict[str, Any]]:
     options = dict(manifest.options)
-    names = options.pop("datasets", ["DATASET"]) if manifest.command == "convert" else _inputs(manifest)
+    names = _inputs(manifest) if manifest.command == "build" else options.pop("datasets", ["mixture.yaml"])
     return list(names), options
+
+
+def mixture_file(manifest: Manifest) -> str:
+    settings = manifest.tokenization["mixture"]["file"]
+    return str(yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, width=1000))
 
 
 def rebuild_recipe(manifest: Manifest) -> str:

@@ -27,7 +27,7 @@ def summarize(inspected: InspectedDataset) -> dict[str, Any]:
 
 
 def _foreign(inspected: InspectedDataset) -> dict[str, Any]:
-    splits = list(inspected.open_all())
+    splits = [inspected.open_sparingly(name) for name, files in inspected.stored.files.items() if files]
     first = splits[0]
     return {
         "format": inspected.stored.format,

@@ -1,5 +1,6 @@
 """The dataset that a command looks at, with what the user said about it."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -49,6 +50,12 @@ class InspectedDataset:
 
     def open(self, split: str) -> OpenedSplit:
         return open_split(self.stored, split, self.hints)
+
+    def open_sparingly(self, split: str) -> OpenedSplit:
+        """Open a split of which little is read, so that a server sends only that if it can."""
+        with contextlib.suppress(storage.NotStreamable):
+            return open_split(self.stored, split, self.hints, stream=True)
+        return self.open(split)
 
     def open_all(self) -> Iterator[OpenedSplit]:
         """Open the splits that hold anything."""

@@ -22,6 +22,7 @@ from tokenmill.loading.state import rows_seen
 
 # What an index counts where a stream has no rows and its documents cannot be told apart.
 STRETCH_TOKENS = 256
+_SCANNED_TOKENS = 1 << 16  # at a time, which on a URL is little more than is shown
 
 
 def units(data: Split) -> tuple[str, Column]:
@@ -37,9 +38,8 @@ def units(data: Split) -> tuple[str, Column]:
 
 def _separated(data: Split, separator: Separator) -> Iterator[tuple[int, int]]:
     """Return each document's start and end, by reading the stream from its start."""
-    return pairwise(
-        chain([0], (end for ends in document_ends(separator, data.tokens) for end in ends.tolist()))
-    )
+    found = document_ends(separator, data.tokens, _SCANNED_TOKENS)
+    return pairwise(chain([0], (end for ends in found for end in ends.tolist())))
 
 
 def in_rows(
@@ -59,7 +59,7 @@ def in_rows(
 def indexed_passages(
     inspected: InspectedDataset, indices: Sequence[int], seq_len: int | None, limit: int
 ) -> list[Passage]:
-    split = inspected.open(choose_split(inspected.stored, None))
+    split = inspected.open_sparingly(choose_split(inspected.stored, None))
     split = split if seq_len is None else in_rows(split, seq_len)
     return [passage_at(split, index, limit) for index in indices]
 
@@ -99,7 +99,7 @@ def _as_trained(inspected: InspectedDataset, geometry: Geometry) -> OpenedSplit 
     manifest = inspected.manifest
     for name, files in inspected.stored.files.items():
         if files and (manifest is None or manifest.splits[name].fingerprint == geometry.fingerprint):
-            split = inspected.open(name)
+            split = inspected.open_sparingly(name)
             if split.fingerprint == geometry.fingerprint:
                 return in_rows(
                     split, geometry.seq_len, geometry.row_len, geometry.pack, geometry.overlong or "drop"

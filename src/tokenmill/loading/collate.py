@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tokenmill.dataset import buffers
-from tokenmill.dataset.columns import Array, Ints, grouped
+from tokenmill.dataset.columns import Array, Ints, for_groups
 from tokenmill.errors import TokenmillError
 from tokenmill.loading.rows import Flags, Rows
 from tokenmill.loading.sampler import FILLER
@@ -35,7 +35,8 @@ def read_batch(
         planes = _read_planes(data[first], rows, shift, bool(extras), dtype)
     else:
         planes = _filler_planes(next(iter(data.values())), len(rows), bool(extras), dtype)
-        for source, chosen in grouped(sources):
+
+        def fill(source: int, chosen: Ints) -> None:
             if source in data:
                 parts = _read_planes(data[source], rows[chosen], shift, bool(extras), dtype)
                 for plane, part in zip(planes, parts, strict=True):
@@ -45,6 +46,8 @@ def read_batch(
                     "That step holds rows of a source that has since been removed. "
                     "Put it in the Mixture with the weight 0 to read them."
                 )
+
+        for_groups(fill, sources)
     batch = {"input_ids": planes[0], "labels": planes[1]}
     return batch | {name: _extra(name, planes[2], planes[3], dtype) for name in extras}
 

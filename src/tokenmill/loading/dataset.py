@@ -4,7 +4,7 @@ import functools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from tokenmill.dataset.spool import Spool
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.loading import callers
 from tokenmill.loading.rows import Rows
+from tokenmill.storage import overlap
 
 _ITEMS_A_READ = 64
 
@@ -63,12 +64,11 @@ class Documents(_Indexed):
 
     def __init__(self, opened: OpenedSplit) -> None:
         self._data, self._separator = opened.data, opened.separator
-        self._opened = opened if opened.data.origins is not None else None
+        self._opened = opened
 
     def origin(self, index: SupportsIndex) -> tuple[str, int] | None:
         """Return the file and the line that a document came from, or None where the format keeps none."""
-        document = self._check(operator.index(index))
-        return origin_of(self._opened, document) if self._opened else None
+        return origin_of(self._opened, self._check(operator.index(index)))
 
     @functools.cached_property
     def _ends(self) -> Column:
@@ -88,8 +88,9 @@ class Documents(_Indexed):
         return len(self._ends)
 
     def _read(self, indices: Ints) -> list[Array]:
-        starts, lengths = extents(self._ends, indices)
-        return np.split(self._data.tokens.gather(starts, lengths), np.cumsum(lengths))[:-1]
+        with overlap.overlapping(self._opened.is_streamed):
+            starts, lengths = extents(self._ends, indices)
+            return np.split(self._data.tokens.gather(starts, lengths), np.cumsum(lengths))[:-1]
 
 
 class NotForSFTTrainer:
@@ -102,10 +103,18 @@ class NotForSFTTrainer:
         return type(self)
 
 
+class Location(NamedTuple):
+    """How a dataset was opened, so that its other splits can be opened likewise."""
+
+    folder: str
+    splits: list[str]
+    arguments: dict[str, Any]
+
+
 class Dataset(_Indexed, NotForSFTTrainer):
     """One split, as rows of `row_len` token ids. A stream that was given no `seq_len` holds documents."""
 
-    def __init__(self, opened: OpenedSplit, rows: Rows | None) -> None:
+    def __init__(self, opened: OpenedSplit, rows: Rows | None, location: Location) -> None:
         self.split, self.format, self.fingerprint = opened.name, opened.format, opened.fingerprint
         self.dtype, self.eod = opened.data.tokens.dtype, opened.eod
         self.vocab_size = opened.tokenizer.vocab_size if opened.tokenizer else None
@@ -113,12 +122,16 @@ class Dataset(_Indexed, NotForSFTTrainer):
         self.row_len = rows.geometry.row_len if rows else None
         self.documents = Documents(opened)
         self._rows, self._tokenizer = rows, opened.tokenizer
+        self._opened, self._location = opened, location
 
     def __len__(self) -> int:
         return self._rows.geometry.rows if self._rows else len(self.documents)
 
     def _read(self, indices: Ints) -> Any:
-        return self._rows.tokens(self._rows.locate(indices)) if self._rows else self.documents._read(indices)
+        if self._rows is None:
+            return self.documents._read(indices)
+        with overlap.overlapping(self._rows.is_streamed):
+            return self._rows.tokens(self._rows.locate(indices))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Array]:
         fetcher = callers.calling_fetcher()

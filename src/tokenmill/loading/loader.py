@@ -1,55 +1,24 @@
 """`Loader`: one rank's batches, in an order that any number of ranks can continue."""
 
 import copy
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
-import numpy as np
-from numpy.typing import DTypeLike
-
-from tokenmill.dataset.columns import Ints
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.loading import callers
+from tokenmill.loading import callers, pitfalls
 from tokenmill.loading.blend import Blend
-from tokenmill.loading.collate import EXTRAS, TrainingBatch, read_batch
+from tokenmill.loading.collate import EXTRAS, TrainingBatch
 from tokenmill.loading.dataset import Dataset, NotForSFTTrainer
+from tokenmill.loading.interleaving import LONGEST_RUN
 from tokenmill.loading.mixture import Mixture, blend_of
+from tokenmill.loading.rank_reader import RankReader
 from tokenmill.loading.ranks import choose_rank, find_launch, process_group
-from tokenmill.loading.rows import Rows
 from tokenmill.loading.sampler import Order
 from tokenmill.loading.state import read_state, write_state
 from tokenmill.values import check_choice, optional_number, whole_number
 
 T = TypeVar("T")
-
-# Rows are looked up this many at a time, since a look-up costs little more for thousands than for one.
-_ROWS_AHEAD = 4096
-
-
-@dataclass(eq=False)
-class RankReader:
-    """An order, and the means to read one rank's batches in it. Any thread may call `batch`."""
-
-    order: Order
-    data: Mapping[int, Rows]  # by the source's number in the order
-    rank: int
-    world_size: int
-    shift: bool
-    extras: tuple[str, ...]
-    _ahead: tuple[int, Ints, Ints] | None = None  # a step, and the sources and rows from there on
-
-    def batch(self, step: int, dtype: DTypeLike = np.int32) -> TrainingBatch:
-        ahead = self._ahead
-        if ahead is None or not 0 <= step - ahead[0] < len(ahead[1]):
-            count = max(_ROWS_AHEAD // self.order.paces[-1].batch_size, 1)
-            ahead = self._ahead = step, *self.order.rows_of(step, count, self.rank, self.world_size)
-        first, sources, rows = ahead
-        line = step - first
-        return read_batch(
-            self.data, sources[line], rows[line], shift=self.shift, extras=self.extras, dtype=dtype
-        )
 
 
 class Loader(NotForSFTTrainer):
@@ -95,7 +64,7 @@ class Loader(NotForSFTTrainer):
         names = (extras,) if isinstance(extras, str) else tuple(extras or ())
         _check_extras(names, self._blend)
         if extras is None:
-            _warn_of_packed_conversations(self._blend)
+            pitfalls.warn_of_packed_conversations(self._blend)
         order = Order(seed=whole_number("seed", seed), shuffle=bool(shuffle), sources=self._blend.sources)
         self._given_rank, self._launch = (rank, world_size), find_launch()
         place = choose_rank(rank, world_size, self._launch)
@@ -121,7 +90,11 @@ class Loader(NotForSFTTrainer):
     def __len__(self) -> int:
         self._follow_process_group()
         # Without a length Lightning reads one batch ahead, and its checkpoints would count that batch.
-        if self._epochs is None and not callers.is_asked_by_lightning_fetcher():
+        if (
+            self._epochs is None
+            and self._reader.order.end >= LONGEST_RUN
+            and not callers.is_asked_by_lightning_fetcher()
+        ):
             raise TypeError("a Loader with epochs=None has no end, and so no length")
         return self._reader.order.steps
 
@@ -151,7 +124,7 @@ class Loader(NotForSFTTrainer):
         if self._is_read_ahead and not self._ran_out and not callers.is_called_from("torchdata."):
             raise TokenmillError(
                 "accelerate has read ahead of the training step, so a resume from this state would skip "
-                "batches. Leave the loader out of accelerator.prepare: it shards and prefetches by itself."
+                f"batches. {pitfalls.LEAVE_UNPREPARED}"
             )
         return write_state(self._reader.order, self._step)
 
@@ -177,7 +150,7 @@ class Loader(NotForSFTTrainer):
         following, data = self._blend.continue_order(
             order, step, self._batch_size, self._reader.world_size, self._epochs
         )
-        self._reader = replace(self._reader, order=following, data=data, _ahead=None)
+        self._reader = replace(self._reader, order=following, data=data)
         self._origin = order, step
         self._step, self._ran_out, self._is_read_ahead = step, False, False
 
@@ -200,8 +173,11 @@ class Loader(NotForSFTTrainer):
     def _begin_loop(self, consumer: callers.Consumer, *, is_one_of_several: bool = False) -> "Loader":
         """Refuse a loop that would go wrong, and return the loader that delivers it."""
         self._follow_process_group()
-        _check_consumer(consumer, self._reader)
-        self._warn_of_defaults()
+        pitfalls.check_consumer(consumer, self._reader)
+        self._doubts_shift = self._doubts_shift and not pitfalls.warn_of_double_shift()
+        self._doubts_launch = self._doubts_launch and not pitfalls.warn_of_unrelated_tasks(
+            self._launch, self._reader
+        )
         if consumer.evaluates:
             fresh = copy.copy(self)
             fresh._start_over()
@@ -222,62 +198,25 @@ class Loader(NotForSFTTrainer):
         if self._is_read_ahead and not self._ran_out:
             callers.warn(
                 "This loop skips the batches that accelerate had read ahead when the last one was left. "
-                "Leave the loader out of accelerator.prepare: it shards and prefetches by itself."
+                + pitfalls.LEAVE_UNPREPARED
             )
         if self._ran_out:
             self._start_over()
         self._is_read_ahead = consumer.reads_ahead
         return self
 
-    def _warn_of_defaults(self) -> None:
-        if self._doubts_shift and "transformers.modeling_utils" in sys.modules:
-            self._doubts_shift = False
-            callers.warn(
-                "These labels are already shifted, and a Hugging Face model that is given labels= shifts "
-                "them again. Pass shift=False to the Loader for such a model, or use "
-                "tokenmill.torch.CausalLMDataset. If you compute the loss yourself, pass shift=True."
-            )
-        if self._doubts_launch and self._launch.scheduler_variable and self._reader.world_size > 1:
-            self._doubts_launch = False
-            callers.warn(
-                f"This loader gives rank {self._reader.rank}'s share of the rows, since "
-                f"{self._launch.scheduler_variable} is {self._reader.world_size}. If the tasks do not train "
-                "one model together, pass world_size=1. If they do, passing that number ends this warning."
-            )
-
     def _deliver(
         self, fetch: Callable[[RankReader, int], T], offset: int = 0, stride: int = 1
     ) -> Iterator[T]:
         """Yield the step at `offset` of every `stride` steps. They all count as delivered when it is."""
         while self._step + offset < (steps := self._reader.order.steps):
+            self._reader.expect(range(self._step + offset, steps, stride))
             batch = fetch(self._reader, self._step + offset)
             self._step = min(self._step + stride, steps)
             # Not only below: a loop that counts to `len(loader)` never asks for one batch more.
             self._ran_out = self._step + offset >= steps
             yield batch
         self._ran_out = True
-
-
-def _check_consumer(consumer: callers.Consumer, reader: RankReader) -> None:
-    if consumer.shards and reader.world_size > 1:
-        raise UsageError(
-            f"This loader gives one of {reader.world_size} ranks its share, and accelerate would divide that "
-            "again, so that most rows were never seen. Leave the loader out of accelerator.prepare, or use "
-            "tokenmill.torch.CausalLMDataset, which accelerate and Trainer shard by themselves."
-        )
-    if consumer.slices and "cu_seqlens" in reader.extras:
-        raise UsageError(
-            "accelerate would cut cu_seqlens to the batch size. Leave the loader out of accelerator.prepare."
-        )
-
-
-def _warn_of_packed_conversations(blend: Blend) -> None:
-    if any(rows.data.row_ends is not None and rows.data.mask is not None for rows in blend.rows.values()):
-        callers.warn(
-            "These rows hold several conversations each, which attend to one another unless the model gets "
-            "their bounds. Pass extras=['position_ids'] or others that it takes, or use "
-            "tokenmill.torch.CausalLMDataset for a Hugging Face model. To go without bounds, pass extras=[]."
-        )
 
 
 def _check_extras(extras: tuple[str, ...], blend: Blend) -> None:

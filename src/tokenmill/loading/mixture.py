@@ -1,46 +1,99 @@
-"""Several datasets, drawn from in fixed proportions."""
+"""Several datasets, drawn from in planned proportions."""
 
 import math
 import numbers
 from collections.abc import Mapping
+from decimal import Decimal
 
 from tokenmill.errors import UsageError
 from tokenmill.loading import callers
-from tokenmill.loading.blend import Blend
+from tokenmill.loading.blend import Blend, Phase
 from tokenmill.loading.dataset import Dataset, NotForSFTTrainer, rows_of
+from tokenmill.loading.interleaving import LONGEST_RUN
+from tokenmill.loading.mixture_file import read_mixture
+from tokenmill.storage import PathLike
 from tokenmill.values import Count, parse_count
 
 
 class Mixture(NotForSFTTrainer):
-    """Draws rows from several datasets in fixed proportions. Give it to a `Loader`.
+    """Draws rows from several datasets in set proportions. Give it to a `Loader`.
 
     Args:
         sources: A dataset and a weight, by name. A weight is a share of the rows; they need not add up to 1.
             The datasets must have the same `seq_len` and tokenizer.
+        max_epochs: How often a source may be read, by name. When it is used up, the others share its weight.
+        phases: New weights from a number of tokens on, as in `{"9B": {"web": 0.4, "code": 0.6}}`. A source
+            that a phase leaves out pauses.
 
     Example:
         web, code = (tokenmill.open(path, seq_len=2048) for path in ("web", "code"))
         mixture = tokenmill.Mixture({"web": (web, 0.7), "code": (code, 0.3)})
     """
 
-    def __init__(self, sources: Mapping[str, tuple[Dataset, float]]) -> None:
+    def __init__(
+        self,
+        sources: Mapping[str, tuple[Dataset, float]],
+        *,
+        max_epochs: Mapping[str, float] | None = None,
+        phases: Mapping[Count, Mapping[str, float]] | None = None,
+    ) -> None:
         if not isinstance(sources, Mapping) or not sources:
             raise UsageError('A Mixture takes datasets and weights by name: {"web": (web, 0.7), ...}.')
         for name, source in sources.items():
             _check_source(name, source)
-        total = math.fsum(weight for _, weight in sources.values())
-        if not total:
-            raise UsageError("A Mixture needs a source with a weight above 0.")
         self.datasets = {name: dataset for name, (dataset, _) in sources.items()}
-        self.weights = {name: float(weight) / total for name, (_, weight) in sources.items()}
+        self.weights = self._shares({name: weight for name, (_, weight) in sources.items()}, "A Mixture")
         self.seq_len = _common_seq_len(self.datasets)
         _check_tokenizers(self.datasets)
+        self.max_epochs = self._by_source({} if max_epochs is None else max_epochs, "max_epochs")
+        for name, epochs in self.max_epochs.items():
+            if _most_rows(epochs, self.datasets[name]) < 1:
+                raise UsageError(
+                    f"max_epochs of {epochs:g} leaves {name!r} no row. Raise it, or leave the source out."
+                )
+        if not isinstance(phases, Mapping | None):
+            raise UsageError('phases takes weights by a count of tokens: {"9B": {"web": 0.4, "code": 0.6}}.')
+        starts = sorted(
+            (count_tokens("The start of a phase", key), at) for at, key in enumerate(phases or ())
+        )
+        given = list((phases or {}).items())
+        self.phases = {start: self._shares(given[at][1], f"The phase {given[at][0]}") for start, at in starts}
+        if len({self._row_at(start) for start, _ in starts}) < len(starts):
+            raise UsageError("Two phases start at the same row. Keep one of them.")
+
+    @classmethod
+    def from_file(cls, path: PathLike) -> "Mixture":
+        """Read a mixture from a YAML file, such as the one in docs/mixtures.md."""
+        return read_mixture(cls, path)
+
+    def _by_source(self, amounts: object, role: str) -> dict[str, float]:
+        if not isinstance(amounts, Mapping):
+            raise UsageError(f"{role} takes a number for each source by name, not {amounts!r:.60}.")
+        for name, amount in amounts.items():
+            if name not in self.datasets:
+                raise UsageError(f"{role} names {name!r}, and the sources are {', '.join(self.datasets)}.")
+            if not _is_amount(amount):
+                raise UsageError(f"{role} needs a finite number, 0 or more, for {name!r}, not {amount!r}.")
+        return {name: float(amount) for name, amount in amounts.items()}
+
+    def _shares(self, weights: object, role: str) -> dict[str, float]:
+        amounts = self._by_source(weights, role)
+        if not (total := math.fsum(amounts.values())):
+            raise UsageError(f"{role} needs a source with a weight above 0.")
+        return {name: amounts.get(name, 0.0) / total for name in self.datasets}
+
+    def _row_at(self, tokens: int) -> int:
+        return min(-(-tokens // self.seq_len), LONGEST_RUN)
 
     def repeats(self, tokens: float) -> dict[str, float]:
         """Return how many times each source is read in a run of this many tokens, over all ranks."""
         if not _is_amount(tokens):
             raise UsageError(f"tokens must be a number such as 100e9, not {tokens!r}.")
         rows = tokens / self.seq_len
+        if self.phases or self.max_epochs:
+            order, _ = blend_of(self).order_of_rows(0)
+            taken = dict(zip(sorted(self.datasets), order.taken_by(math.ceil(rows)).tolist(), strict=True))
+            return {name: taken[name] / len(dataset) for name, dataset in self.datasets.items()}
         return {name: rows * weight / len(self.datasets[name]) for name, weight in self.weights.items()}
 
     def __len__(self) -> int:
@@ -66,7 +119,13 @@ def blend_of(data: Dataset | Mixture) -> Blend:
     return Blend(
         {name: rows_of(data.datasets[name], name) for name in names},
         {name: data.weights[name] for name in names},
+        [Phase(data._row_at(start), dict(weights.items())) for start, weights in data.phases.items()],
+        {name: _most_rows(epochs, data.datasets[name]) for name, epochs in data.max_epochs.items()},
     )
+
+
+def _most_rows(epochs: float, dataset: Dataset) -> int:
+    return min(int(Decimal(repr(epochs)) * len(dataset)), LONGEST_RUN)  # 0.29 of 100 rows is 29
 
 
 def count_tokens(name: str, value: Count) -> int:

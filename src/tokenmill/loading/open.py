@@ -4,6 +4,7 @@ import os
 import warnings
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,11 +12,12 @@ from numpy.typing import DTypeLike
 from tokenmill import formats, storage
 from tokenmill.dataset.split import Hints, OpenedSplit, Split
 from tokenmill.errors import UsageError
-from tokenmill.loading.dataset import Dataset
+from tokenmill.loading.dataset import Dataset, Location
 from tokenmill.loading.rows import Geometry, Rows
 from tokenmill.options import OutputOptions
 from tokenmill.packing.best_fit import best_fit
 from tokenmill.packing.concat import concat
+from tokenmill.storage import overlap
 from tokenmill.values import check_choice, optional_number
 from tokenmill.wording import plural
 
@@ -33,6 +35,7 @@ def open(
     dtype: DTypeLike | None = None,
     eod: int | None = None,
     cache_dir: storage.PathLike | None = None,
+    stream: bool = False,
 ) -> Dataset:
     """Open one split of a token dataset in any format that tokenmill knows, whoever wrote it.
 
@@ -47,6 +50,7 @@ def open(
         dtype: The type of the tokens, for files that do not say it.
         eod: The id that separates documents, for files that do not say it.
         cache_dir: Where the split of a remote dataset is kept.
+        stream: Fetch each row of a remote dataset when it is needed, and download nothing.
 
     Example:
         dataset = tokenmill.open("data", split="train", seq_len=2048)
@@ -59,15 +63,25 @@ def open(
         check_choice(name, value, OutputOptions.declared()[name][1].choices)
     hints = Hints(dtype=_dtype_name(dtype), eod=optional_number("eod", eod, 0), row_len=row_len)
 
-    if storage.is_remote(os.fspath(path)):
+    if storage.is_remote(os.fspath(path)) and not stream:
         from tokenmill.loading.download import fetch_split
 
         stored, name, local = fetch_split(storage.resolve(path), split, cache_dir)
     else:
         stored, local = formats.find_dataset(path), None
         name = formats.choose_split(stored, split)
-    opened = formats.open_split(stored, name, hints, local=local)
-    return Dataset(opened, cut_rows(opened, seq_len, row_len, pack, overlong))
+    opened = formats.open_split(stored, name, hints, local=local, stream=stream)
+    with overlap.overlapping(opened.is_streamed):
+        rows = cut_rows(opened, seq_len, row_len, pack, overlong)
+    arguments: dict[str, Any] = {
+        "seq_len": seq_len,
+        "row_len": row_len,
+        "pack": pack,
+        "overlong": overlong,
+        "stream": stream,
+    }
+    arguments |= {"dtype": hints.dtype, "eod": eod, "cache_dir": cache_dir}
+    return Dataset(opened, rows, Location(stored.folder, list(stored.files), arguments))
 
 
 def _dtype_name(dtype: DTypeLike | None) -> str | None:
@@ -117,7 +131,28 @@ def cut_rows(
         overlong=applied_overlong,
         rows=data.row_count or 0,
     )
-    return Rows(data=data, geometry=geometry, separator=opened.separator, pad=opened.pad, plan=plan)
+    if opened.is_streamed and pack == "concat" and _separators_are_bounds(opened):
+        data = replace(data, ends=None, origins=None)  # which spares the requests for the index
+    return Rows(
+        data=data,
+        geometry=geometry,
+        separator=opened.separator,
+        pad=opened.pad,
+        plan=plan,
+        is_streamed=opened.is_streamed,
+    )
+
+
+def _separators_are_bounds(opened: OpenedSplit) -> bool:
+    """Tell whether the build has counted that a separator ends every document, and occurs nowhere else."""
+    manifest, tokenizer = opened.manifest, opened.tokenizer
+    if manifest is None or tokenizer is None or manifest.command != "build" or opened.eod == opened.bos:
+        return False
+    counts = manifest.splits[opened.name].counts
+    if manifest.row_len or manifest.tokenization.get("chat") or "trainer" in manifest.options:
+        return False
+    is_text = "text_bytes" in counts
+    return is_text and opened.eod in tokenizer.special_tokens.values() and not counts.get("separators_inside")
 
 
 def _plan_again(data: Split, row_len: int, seq_len: int, overlong: str) -> Split:

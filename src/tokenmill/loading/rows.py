@@ -11,6 +11,7 @@ from tokenmill.dataset import buffers
 from tokenmill.dataset.boundaries import Separator, begins_document
 from tokenmill.dataset.columns import Array, Column, Ints, cut_pieces, extents
 from tokenmill.dataset.split import Split
+from tokenmill.errors import TokenmillError
 
 Flags = NDArray[np.bool_]
 
@@ -44,6 +45,7 @@ class Rows:
     pad: int
     # Plans `data` again. Each worker of a DataLoader gets a pickle, which a best-fit plan would make large.
     plan: Callable[[], Split] | None = None
+    is_streamed: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | ({"data": None} if self.plan else {})
@@ -58,7 +60,12 @@ class Rows:
     def locate(self, rows: Ints) -> Places:
         width = self.geometry.row_len
         if self.data.row_ends is not None:
-            return Places(*extents(self.data.row_ends, rows))
+            starts, lengths = extents(self.data.row_ends, rows)
+            if self.is_streamed and ((lengths < 0) | (lengths > width) | (starts < 0)).any():
+                raise TokenmillError(
+                    "The index of a streamed dataset is damaged. Run `tokenmill verify` on it."
+                )
+            return Places(starts, lengths)
         starts, total = rows * width, len(self.data.tokens)
         is_full = total % width == 0 or not (starts + width > total).any()
         return Places(starts, None if is_full else np.minimum(total - starts, width))

@@ -6,7 +6,7 @@ the permutation of its epoch. Saved runs depend on every detail here: never chan
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
@@ -97,6 +97,11 @@ class Order:
             rows[chosen] = self._row_after(source, rows[chosen])
         return sources, rows
 
+    def taken_by(self, position: int) -> Ints:
+        """Return how many rows each source has given before a position."""
+        position = min(position, self.end)
+        return _taken([mix for mix in self.mixes if mix.position <= position], position, len(self.sources))
+
     def _row_after(self, source: int, taken: Ints) -> Ints:
         """Return the row that a source gives when it has given `taken` rows."""
         count = self.sources[source].geometry.rows
@@ -107,10 +112,8 @@ class Order:
         return rows
 
 
-def continued(
-    order: Order, step: int, weights: Sequence[float], batch_size: int, world_size: int, epochs: int | None
-) -> Order:
-    """Return an order that is the same up to `step`, then follows the arguments. `weights` is by source."""
+def _paced(order: Order, step: int, batch_size: int, world_size: int) -> tuple[list[Pace], int]:
+    """Return the paces with that from `step` on, and the position of that step."""
     position = 0
     if order.paces:
         pace, end = order.pace_at(step)
@@ -119,7 +122,14 @@ def continued(
     new = Pace(step, position, batch_size, world_size)
     if not paces or new != replace(paces[-1], step=step, position=paces[-1].position_of(step)):
         paces.append(new)
+    return paces, position
 
+
+def continued(
+    order: Order, step: int, weights: Sequence[float], batch_size: int, world_size: int, epochs: int | None
+) -> Order:
+    """Return an order that is the same up to `step`, then follows the arguments. `weights` is by source."""
+    paces, position = _paced(order, step, batch_size, world_size)
     mixes = [mix for mix in order.mixes if mix.position <= position]
     if epochs is None:
         mix = Mix(position, _shares(weights), _taken(mixes, position, len(weights)).tolist())
@@ -128,6 +138,31 @@ def continued(
     while following := mix_within_epochs(mixes, position, quotas, weights, epochs):
         mixes = _remixed(mixes, following)
         position = mixes[-1].position + rows_until_spent(mixes[-1].weights, quotas - mixes[-1].taken)
+    return replace(order, paces=paces, mixes=mixes, end=position)
+
+
+def continued_by_plan(
+    order: Order,
+    step: int,
+    phases: Mapping[int, Sequence[float]],
+    quotas: Ints,
+    batch_size: int,
+    world_size: int,
+) -> Order:
+    """Like `continued`, with the weights from each position on, and the rows that each source gives in all.
+
+    The run ends where no source with a weight has rows left.
+    """
+    paces, position = _paced(order, step, batch_size, world_size)
+    mixes, starts = [mix for mix in order.mixes if mix.position < position], [*sorted(phases), LONGEST_RUN]
+    while position < LONGEST_RUN:
+        later, taken = bisect.bisect(starts, position), _taken(mixes, position, len(quotas))
+        live = np.where(taken < quotas, phases[starts[later - 1]], 0.0)
+        if not live.any():
+            break
+        mixes = _remixed(mixes, Mix(position, _shares(live.tolist()), taken.tolist()))
+        last = mixes[-1]
+        position = min(last.position + rows_until_spent(last.weights, quotas - last.taken), starts[later])
     return replace(order, paces=paces, mixes=mixes, end=position)
 
 

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from tokenmill.dataset.columns import Column, Constant, Joined
+from tokenmill.dataset.columns import Column, Constant
+from tokenmill.dataset.joined import Joined
 from tokenmill.dataset.split import Split
 from tokenmill.dataset.views import Slice
 

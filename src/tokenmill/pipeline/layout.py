@@ -23,6 +23,7 @@ class OutputLayout(OutputOptions):
     """The output options, with what follows from them, the trainer and the format."""
 
     has_conversations: bool = False  # some trainers take those in another layout than text
+    may_lack_validation: bool = False  # the command has warned of that
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,7 +94,7 @@ def fit_to_trainer(layout: OutputLayout, facts: checks.DataFacts, notices: Notic
     if layout.trainer is None:
         return layout
     facts = replace(facts, splits=[*facts.splits, *[COMBINED] * layout.combined])
-    for warning in checks.check_data(layout.trainer, layout, facts):
+    for warning in checks.check_data(layout.trainer, layout, facts, layout.may_lack_validation):
         notices.add(warning)
     return replace(layout, has_conversations=facts.has_conversations)
 

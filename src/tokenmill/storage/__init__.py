@@ -28,4 +28,4 @@ from tokenmill.storage.reading import (
     read_range,
 )
 from tokenmill.storage.remote import AccessDenied
-from tokenmill.storage.versions import File, FileChanged, FileInfo, PinnedFile, path_of
+from tokenmill.storage.versions import File, FileChanged, FileInfo, NotStreamable, PinnedFile, path_of

@@ -7,7 +7,7 @@ from typing import IO
 
 from tokenmill.storage.paths import is_remote
 from tokenmill.storage.reading import read_chunks
-from tokenmill.storage.versions import PinnedFile
+from tokenmill.storage.versions import PinnedFile, refuse_if_streamed
 
 _lock = threading.Lock()
 
@@ -16,6 +16,7 @@ def local_copy(file: PinnedFile) -> str:
     """Return a path that stays valid until several other files have been asked for."""
     if not is_remote(file.path):
         return file.path
+    refuse_if_streamed(file, "its records are compressed, or no manifest says where they lie")
     with _lock:
         return _download(file).name
 

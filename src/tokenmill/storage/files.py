@@ -10,11 +10,11 @@ import shutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from tokenmill.storage import hub, remote, s3
+from tokenmill.storage import hub, overlap, remote, s3
 from tokenmill.storage.paths import PathLike, absolute, is_remote, is_s3, is_web, join, redact
 from tokenmill.storage.reading import read_chunks, read_range
 from tokenmill.storage.versions import BROKEN_LINK, FileInfo, PinnedFile
@@ -52,12 +52,19 @@ def info(path: str) -> FileInfo | None:
         raise
 
 
-def infos(folder: str, names: Collection[str]) -> dict[str, FileInfo]:
+def infos(folder: str, names: Collection[str], *, to_stream: bool = False) -> dict[str, FileInfo]:
     """Return those of the named files that `folder` holds."""
+    look_up: Callable[[str], FileInfo | None] = info
+    if to_stream and is_web(folder):
+        from tokenmill.storage import streaming
+
+        look_up = streaming.web_info
     if is_remote(folder) and not is_web(folder) and len(names) > _FEW_FILES:
         listing = list_files(folder)
         return {name: listing[name] for name in names if name in listing}
-    return {name: found for name in names if (found := info(join(folder, name)))}
+    with overlap.overlapping(is_web(folder) or to_stream):
+        found = overlap.each(look_up, (join(folder, name) for name in names))
+    return {name: own for name, own in zip(names, found, strict=True) if own}
 
 
 def pin(path: str) -> PinnedFile:

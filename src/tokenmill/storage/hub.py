@@ -8,7 +8,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 from contextvars import ContextVar
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from tokenmill.errors import TokenmillError
 from tokenmill.storage import remote
@@ -68,15 +68,29 @@ def _commit_of(url: str, repo_type: str, repo_id: str, revision: str) -> str:
     return remote.request(url, ask)
 
 
-def _download(url: str, headers: dict[str, str]) -> bytes:
-    from huggingface_hub import constants, get_session, hf_hub_url
-    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+def _resolver(url: str) -> str:
+    from huggingface_hub import hf_hub_url
 
     found = _URL.fullmatch(url)
     assert found is not None
-    address = hf_hub_url(found["id"], found["path"], repo_type=found["type"], revision=found["revision"])
+    return hf_hub_url(found["id"], found["path"], repo_type=found["type"], revision=found["revision"])
+
+
+def address(url: str) -> tuple[str, dict[str, str]]:
+    """Return where the Hub keeps a file. Reading it there spares the Hub's own quota of requests."""
+    from huggingface_hub import get_hf_file_metadata
+    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+    location = get_hf_file_metadata(resolver := _resolver(url)).location
+    return location, build_hf_headers() if urlsplit(location).netloc == urlsplit(resolver).netloc else {}
+
+
+def _download(url: str, headers: dict[str, str]) -> bytes:
+    from huggingface_hub import constants, get_session
+    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+
     reply = get_session().get(
-        address,
+        _resolver(url),
         headers=build_hf_headers() | headers,
         follow_redirects=True,
         timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,

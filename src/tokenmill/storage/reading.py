@@ -72,6 +72,11 @@ def _read_remote(file: File, start: int, size: int) -> bytes:
     url, pinned = path_of(file), None if isinstance(file, str) else file.info
     if not size:
         return b""
+    if isinstance(file, PinnedFile) and file.is_streamed:
+        from tokenmill.storage import streaming
+
+        if (data := streaming.read_range(file, start, size)) is not None:
+            return data
     if hub.is_pinned(url):
         return hub.read_range(url, start, size)
     if is_web(url):

@@ -1,5 +1,7 @@
 """Requests to any server: which faults pass, how long to wait for them, and what to say of the others."""
 
+import email.utils
+import functools
 import logging
 import re
 import time
@@ -28,8 +30,10 @@ def status_of(error: BaseException) -> int:
     return status if isinstance(status, int) else 0
 
 
-def _asked_pause(error: BaseException) -> float | None:
+def asked_pause(error: BaseException) -> float | None:
     headers = getattr(getattr(error, "response", None), "headers", None) or {}
+    if date := email.utils.parsedate_tz(headers.get("Retry-After", "")):
+        return max(email.utils.mktime_tz(date) - time.time(), 0)
     stated = re.fullmatch(r"(\d+)", headers.get("Retry-After", "").strip())
     stated = stated or re.search(r"r=0\s*;\s*t=(\d+)", headers.get("RateLimit", ""))
     return float(stated[1]) if stated else None
@@ -52,6 +56,12 @@ def is_passing(error: BaseException) -> bool:
     return status_of(error) == _TIMEOUT or status_of(error) // 100 != 4
 
 
+@functools.lru_cache(maxsize=64)
+def _warn_of_waiting(server: str, seconds: int, spell: int) -> None:
+    """Warn once for all the threads that wait in the same spell."""
+    logging.getLogger("tokenmill").warning("%s limits the rate of requests. Waiting %d s.", server, seconds)
+
+
 def retrying(url: str, action: Callable[[], T], is_passing: Callable[[Exception], bool] = is_passing) -> T:
     """Run `action` again after a passing fault, and after waiting out a rate limit."""
     pauses, waited = iter(RETRY_PAUSES), 0.0
@@ -60,14 +70,14 @@ def retrying(url: str, action: Callable[[], T], is_passing: Callable[[Exception]
             return action()
         # Each backend raises its own HTTP client's errors, which share no base class.
         except Exception as error:
-            asked = _asked_pause(error)
+            asked = asked_pause(error)
             if status_of(error) == _TOO_MANY_REQUESTS or (asked and is_passing(error)):
                 pause = max(asked or min(waited, _LONGEST_PAUSE), 1)
                 waited += pause
                 if waited > RATE_LIMIT_SECONDS:
                     raise
-                logging.getLogger("tokenmill").warning(
-                    "%s: the server limits the rate of requests. Waiting %.0f s.", redact(url), pause
+                _warn_of_waiting(
+                    "/".join(redact(url).split("/")[:3]), round(pause), int(time.time() // pause)
                 )
             elif not is_passing(error) or (pause := next(pauses, -1)) < 0:
                 raise

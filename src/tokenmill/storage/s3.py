@@ -38,6 +38,15 @@ def has_children(url: str) -> bool:
     return bool(found.get("Contents"))
 
 
+def signed_address(url: str) -> str:
+    """Return an address from which a plain GET reads the file for an hour. It takes no request."""
+    fs, path = remote.filesystem(url)
+    if not fs.anon:  # botocore would sign an address in an older way, which new buckets refuse
+        settings = {"signature_version": "s3v4"} | fs.config_kwargs
+        fs = type(fs)(**fs.storage_options | {"config_kwargs": settings})
+    return str(fs.url(path, expires=3600))
+
+
 def read_range(url: str, start: int, size: int, pinned: FileInfo | None) -> bytes:
     from fsspec.asyn import sync
 

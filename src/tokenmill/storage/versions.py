@@ -31,6 +31,7 @@ class PinnedFile:
     info: FileInfo
     # The size and XXH3 of consecutive ranges. They show that a local file was only touched or copied.
     checksums: tuple[tuple[int, str], ...] = ()
+    is_streamed: bool = False  # it is remote, and only the ranges that are needed may be fetched
 
 
 File = str | PinnedFile
@@ -42,6 +43,19 @@ def path_of(file: File) -> str:
 
 class FileChanged(TokenmillError):
     """A pinned file is no longer the version that was pinned."""
+
+
+class NotStreamable(TokenmillError):
+    """The files, or their server, do not let single rows be fetched."""
+
+
+def refuse_if_streamed(file: PinnedFile, why: str) -> None:
+    """Call this before reading much more of a file than was asked for."""
+    if file.is_streamed:
+        raise NotStreamable(
+            f"{redact(file.path)} cannot be streamed, since {why}. Leave out stream=True to download it, or "
+            "stream the store that `tokenmill convert DATASET -o OUT --format native` makes of it."
+        )
 
 
 def changed(path: str) -> FileChanged:

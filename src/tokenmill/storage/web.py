@@ -96,6 +96,14 @@ def info(url: str) -> FileInfo:
     return remote.request(url, lambda: _info(url))
 
 
+def address(url: str) -> tuple[str, dict[str, str]]:
+    """Return a URL as it is sent, and the header for a password in it or in .netrc."""
+    request = _session(os.getpid(), 0).prepare_request(requests.Request("GET", url))
+    password = request.headers.get("Authorization")
+    headers = {"Authorization": str(password)} if password else {}
+    return requests.utils.urldefragauth(str(request.url)), headers
+
+
 def read_bytes(url: str) -> bytes:
     return remote.request(url, lambda: _get(url).content)
 

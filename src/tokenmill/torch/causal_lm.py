@@ -3,18 +3,21 @@
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 import torch
 
-from tokenmill.dataset.columns import Array, Ints, grouped
+from tokenmill.dataset.columns import Array, Ints, for_groups
 from tokenmill.errors import UsageError
 from tokenmill.loading import callers
 from tokenmill.loading.collate import IGNORED, running_positions
 from tokenmill.loading.dataset import Dataset
 from tokenmill.loading.mixture import Mixture, blend_of, count_tokens
+from tokenmill.loading.rank_reader import batches_ahead
 from tokenmill.loading.rows import Rows
+from tokenmill.storage import overlap
 from tokenmill.torch.collators import Row, wrap_calling_collator
 from tokenmill.values import Count, whole_number
 
@@ -85,6 +88,14 @@ class CausalLMDataset(_TakenBySFTTrainer, torch.utils.data.Dataset[Row]):
         else:
             self._length = geometries[0].rows
         self._order = None if tokens is None else order
+        if self._length > order.end:
+            raise UsageError(
+                f"Within max_epochs this mixture holds only {order.end * self._seq_len:,} tokens. "
+                "Lower tokens=, or raise max_epochs."
+            )
+        self._is_streamed = any(rows.is_streamed for rows in self._data.values())
+        self._ahead, self._last_start, self._last_stride = overlap.Ahead[dict[str, Array]](), 0, 0
+        self._has_phases = any(phase.position < self._length for phase in blend.phases)
         # The last token of a whole document ends an answer, so there the spare token of a row is kept.
         widths = [rows.geometry.row_len for rows in self._data.values() if _keeps_documents_apart(rows)]
         self._has_bounds, self._width = bool(widths), max(widths, default=self._seq_len)
@@ -111,16 +122,32 @@ class CausalLMDataset(_TakenBySFTTrainer, torch.utils.data.Dataset[Row]):
         if (outside := positions[(positions < -self._length) | (positions >= self._length)]).size:
             raise IndexError(f"index {outside[0]:,} is out of range for {self._length:,} items")
         positions %= self._length
+        if self._has_phases:
+            _refuse_shuffling(positions)
+        batch = self._fetch(positions) if self._is_streamed and len(positions) else self._read(positions)
+        tensors = {key: torch.from_numpy(values) for key, values in batch.items()}
+        return [Row({key: values[line] for key, values in tensors.items()}) for line in range(len(positions))]
+
+    def _fetch(self, positions: Ints) -> dict[str, Array]:
+        """Fetch the next batches too, where each has followed the last by the same stride."""
+        stride = int(positions[0]) - self._last_start
+        is_steady = stride == self._last_stride > 0
+        self._last_start, self._last_stride = int(positions[0]), stride
+        coming = [positions + stride * step for step in range(1 + is_steady * batches_ahead(len(positions)))]
+        self._ahead.expect(
+            {own.tobytes(): partial(self._read, own) for own in coming if own.max() < self._length}
+        )
+        batch = self._ahead.result(positions.tobytes()) or self._read(positions)
+        return {key: values.copy() for key, values in batch.items()}  # it may be asked for again
+
+    def _read(self, positions: Ints) -> dict[str, Array]:
         sources, rows = (
             self._order.locate(positions) if self._order else (np.zeros_like(positions), positions)
         )
-        tensors = {key: torch.from_numpy(values) for key, values in self._read(sources, rows).items()}
-        return [Row({key: values[line] for key, values in tensors.items()}) for line in range(len(rows))]
-
-    def _read(self, sources: Ints, rows: Ints) -> dict[str, Array]:
         shape = len(rows), self._width
         ids, untrained, begins = np.empty(shape, np.int64), np.ones(shape, bool), np.zeros(shape, bool)
-        for source, chosen in grouped(sources):
+
+        def fill(source: int, chosen: Ints) -> None:
             data = self._data[source]
             places = data.locate(rows[chosen])
             tokens = data.tokens(places)
@@ -134,6 +161,8 @@ class CausalLMDataset(_TakenBySFTTrainer, torch.utils.data.Dataset[Row]):
             untrained[chosen, :width] = left_out[:, :width]
             if apart is not None:
                 begins[chosen, :width] = apart[:, :width]
+
+        for_groups(fill, sources)
         batch = {"input_ids": ids, "labels": np.where(untrained, IGNORED, ids)}
         if self._has_bounds:
             begins[:, 0] = True
@@ -144,3 +173,17 @@ class CausalLMDataset(_TakenBySFTTrainer, torch.utils.data.Dataset[Row]):
 
 def _keeps_documents_apart(rows: Rows) -> bool:
     return rows.data.row_ends is not None or (rows.data.mask is not None and rows.knows_bounds)
+
+
+def _refuse_shuffling(positions: Ints) -> None:
+    """Stop a loop that keeps going back. One step back is allowed: accelerate fills its last batch so."""
+    if (fetcher := callers.calling_fetcher()) is None:
+        return
+    last, steps_back = getattr(fetcher, "_tokenmill_seen", (-1, 0))
+    steps_back += int(np.count_nonzero(np.diff(positions, prepend=last) < 0))
+    fetcher._tokenmill_seen = int(positions[-1]), steps_back
+    if steps_back > 1:
+        raise UsageError(
+            "This mixture has phases, which shuffling would undo, and its rows are shuffled already. Pass "
+            "train_sampling_strategy='sequential' to TrainingArguments, or shuffle=False to the DataLoader."
+        )

@@ -12,7 +12,8 @@ import torch
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.loading import callers
 from tokenmill.loading.dataset import NotForSFTTrainer
-from tokenmill.loading.loader import Loader, RankReader
+from tokenmill.loading.loader import Loader
+from tokenmill.loading.rank_reader import RankReader
 from tokenmill.loading.state import read_state
 from tokenmill.torch.workers import WorkerLoops
 from tokenmill.values import whole_number
@@ -77,7 +78,7 @@ class TorchLoader(NotForSFTTrainer, torch.utils.data.IterableDataset[_Tensors]):
             # A DataLoader asks its workers in turn, and reads ahead by itself.
             return self._worker_loops.deliver(self._loader, consumer, self._read)
         loader = self._loader._begin_loop(consumer)
-        if not self._prefetch:
+        if not self._prefetch or loader._reader.is_streamed:  # which reads further ahead by itself
             return loader._deliver(lambda reader, step: self._moved(self._read(reader, step)))
         return self._read_ahead(loader)
 

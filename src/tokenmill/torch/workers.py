@@ -11,7 +11,8 @@ import torch
 
 from tokenmill.errors import TokenmillError
 from tokenmill.loading import callers
-from tokenmill.loading.loader import Loader, RankReader
+from tokenmill.loading.loader import Loader
+from tokenmill.loading.rank_reader import RankReader
 
 T = TypeVar("T")
 

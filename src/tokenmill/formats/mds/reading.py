@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.dataset.columns import Array, ArrayColumn, Column, FileColumn, Joined
+from tokenmill.dataset.columns import Array, ArrayColumn, Column, FileColumn
+from tokenmill.dataset.joined import Joined
 from tokenmill.dataset.joining import common_dtype, join_splits
 from tokenmill.dataset.manifest import Count
 from tokenmill.dataset.split import END, MASK, Split

@@ -16,6 +16,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.formats import indexes
 from tokenmill.formats.listings import OFFSET, table_bytes
 from tokenmill.storage import PinnedFile
+from tokenmill.storage.versions import refuse_if_streamed
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -49,6 +50,7 @@ class MdsShard:
         return next(encoding for name, encoding, _ in self.columns if name == column)
 
     def content(self) -> bytes:
+        refuse_if_streamed(self.file, "its samples are compressed, or are not rows of one length")
         content = storage.read_bytes(self.file)
         if not self.is_compressed:
             return content

@@ -61,7 +61,7 @@ def check_vocabulary(name: str, vocab_size: int) -> None:
         )
 
 
-def check_data(name: str, options: OutputOptions, facts: DataFacts) -> list[str]:
+def check_data(name: str, options: OutputOptions, facts: DataFacts, may_lack_validation: bool) -> list[str]:
     """Refuse what the trainer would misread, and return warnings."""
     trainer, tokenizer = TRAINERS[name], facts.tokenizer
     if tokenizer is None:
@@ -88,10 +88,10 @@ def check_data(name: str, options: OutputOptions, facts: DataFacts) -> list[str]
             f"{trainer.title} needs the id that separates documents, and there is none. "
             "Build without --eod none, or give --source-eod for someone else's files."
         )
-    return list(filter(None, [warning, _check_splits(name, facts.splits)]))
+    return list(filter(None, [warning, _check_splits(name, facts.splits, may_lack_validation)]))
 
 
-def _check_splits(name: str, splits: Collection[str]) -> str | None:
+def _check_splits(name: str, splits: Collection[str], may_lack_validation: bool) -> str | None:
     trainer, roles = TRAINERS[name], Roles.of(splits)
     found = f"The splits with data are: {', '.join(splits)}."
     if roles.train is None:
@@ -99,7 +99,7 @@ def _check_splits(name: str, splits: Collection[str]) -> str | None:
             f"--trainer {name} cannot tell which split to train on. {found} "
             "Name one train, as in train=FILE, or join them with --combined."
         )
-    if trainer.needs_validation and roles.val is None:
+    if trainer.needs_validation and roles.val is None and not may_lack_validation:
         raise UsageError(
             f"{trainer.title} needs a validation split. {found} Build with val=FILE or with "
             "--split-ratios train=0.99,val=0.01, and give it enough text for a row."

@@ -27,16 +27,17 @@ def _values(manifest: Manifest, path: str) -> dict[str, Any]:
     filled = {name: split for name, split in manifest.splits.items() if split.tokens}
     roles, tokenizer = Roles.of(filled), manifest.tokenizer
     has_mask = any(split.has_mask for split in filled.values())
+    mixture = manifest.tokenization["mixture"] if manifest.command == "mix" else {}
     vocab_size = tokenizer.vocab_size if tokenizer else 0
     return vars(roles) | {
         "path": path,
-        "seq_len": manifest.options.get("seq_len"),
+        "seq_len": manifest.options.get("seq_len") or mixture.get("file", {}).get("seq_len"),
         "dtype": manifest.dtype,
         "eod": manifest.eod,
         "pad": padding_id(tokenizer, manifest.eod),
         "tokenizer": tokenizer and tokenizer.name,
         "vocab_size": vocab_size,
-        "pack": manifest.options.get("pack", "best-fit" if has_mask else "concat"),
+        "pack": manifest.options.get("pack", "best-fit" if has_mask and not mixture else "concat"),
         "overlong": manifest.options.get("overlong"),
         "test_or_val": roles.val and (roles.test or roles.val),
         "train_folder": "" if list(manifest.splits) == ["train"] else f"/{roles.train}",

@@ -45,7 +45,9 @@ def arrange(
             is_mapped = not storage.is_remote(folder)
         if tokenized.eod is not None:
             data = move_separator(data, tokenized.eod, first=spec.separator_first)
-        if layout.geometry and pack == "best-fit":
+        if layout.geometry and data.row_ends is not None:  # a mixture's rows, which are packed already
+            data = replace(data, row_len=layout.geometry[0], seq_len=layout.geometry[1])
+        elif layout.geometry and pack == "best-fit":
             data, drops = best_fit(data, *layout.geometry, layout.overlong, spools, locate)
             if not is_mapped and len(data.tokens):
                 data = spill(runner, folder, f"{name}.packed", data, spools)

@@ -12,7 +12,8 @@ import numpy as np
 
 from tokenmill import progress, storage
 from tokenmill.dataset.blocks import BLOCK_TOKENS
-from tokenmill.dataset.columns import Column, FileColumn, Ints, Joined, gather_pieces, read_bounds
+from tokenmill.dataset.columns import Column, FileColumn, Ints, gather_pieces, read_bounds
+from tokenmill.dataset.joined import Joined
 from tokenmill.dataset.split import END, Split
 from tokenmill.dataset.spool import Spools
 from tokenmill.dataset.views import Rearranged

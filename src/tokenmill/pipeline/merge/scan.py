@@ -6,7 +6,8 @@ from itertools import pairwise
 
 from tokenmill import progress, storage
 from tokenmill.dataset.boundaries import Separator, bounds_in
-from tokenmill.dataset.columns import Column, Constant, FileColumn, Joined
+from tokenmill.dataset.columns import Column, Constant, FileColumn
+from tokenmill.dataset.joined import Joined
 from tokenmill.dataset.split import END, Split
 from tokenmill.dataset.views import Slice
 from tokenmill.pipeline.checkpoint import Shared, run_once

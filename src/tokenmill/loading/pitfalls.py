@@ -1,0 +1,53 @@
+"""What a `Loader` refuses or warns of, since it would train wrongly under some framework or launcher."""
+
+import sys
+
+from tokenmill.errors import UsageError
+from tokenmill.loading import callers
+from tokenmill.loading.blend import Blend
+from tokenmill.loading.rank_reader import RankReader
+from tokenmill.loading.ranks import Launch
+
+LEAVE_UNPREPARED = "Leave the loader out of accelerator.prepare: it shards and prefetches by itself."
+
+
+def check_consumer(consumer: callers.Consumer, reader: RankReader) -> None:
+    if consumer.shards and reader.world_size > 1:
+        raise UsageError(
+            f"This loader gives one of {reader.world_size} ranks its share, and accelerate would divide that "
+            "again, so that most rows were never seen. Leave the loader out of accelerator.prepare, or use "
+            "tokenmill.torch.CausalLMDataset, which accelerate and Trainer shard by themselves."
+        )
+    if consumer.slices and "cu_seqlens" in reader.extras:
+        raise UsageError(f"accelerate would cut cu_seqlens to the batch size. {LEAVE_UNPREPARED}")
+
+
+def warn_of_packed_conversations(blend: Blend) -> None:
+    if any(rows.data.row_ends is not None and rows.data.mask is not None for rows in blend.rows.values()):
+        callers.warn(
+            "These rows hold several conversations each, which attend to one another unless the model gets "
+            "their bounds. Pass extras=['position_ids'] or others that it takes, or use "
+            "tokenmill.torch.CausalLMDataset for a Hugging Face model. To go without bounds, pass extras=[]."
+        )
+
+
+def warn_of_double_shift() -> bool:
+    """Warn if a Hugging Face model may get the labels, and say whether that was so."""
+    if is_likely := "transformers.modeling_utils" in sys.modules:
+        callers.warn(
+            "These labels are already shifted, and a Hugging Face model that is given labels= shifts "
+            "them again. Pass shift=False to the Loader for such a model, or use "
+            "tokenmill.torch.CausalLMDataset. If you compute the loss yourself, pass shift=True."
+        )
+    return is_likely
+
+
+def warn_of_unrelated_tasks(launch: Launch, reader: RankReader) -> bool:
+    """Warn if only a scheduler's variables made this one of several ranks, and say whether that was so."""
+    if is_likely := bool(launch.scheduler_variable and reader.world_size > 1):
+        callers.warn(
+            f"This loader gives rank {reader.rank}'s share of the rows, since {launch.scheduler_variable} is "
+            f"{reader.world_size}. If the tasks do not train one model together, pass world_size=1. If they "
+            "do, passing that number ends this warning."
+        )
+    return is_likely

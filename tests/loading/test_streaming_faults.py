@@ -1,0 +1,100 @@
+"""Servers that fail, stall or change their files under a streamed run."""
+
+import itertools
+import shutil
+import subprocess
+import sys
+
+import pytest
+import s3fs
+from support.loading import assert_same_batches
+
+import tokenmill
+from tokenmill import Loader, TokenmillError
+
+pytestmark = pytest.mark.slow
+SHARD = "train/shard_00000.tokens"
+
+
+def epoch(place):
+    return Loader(tokenmill.open(place, seq_len=256, stream=True), 4, epochs=1, extras=["position_ids"])
+
+
+def now_and_then(fault):
+    """Spoil one of the first requests, and three later ones."""
+    requests = itertools.count()
+    return lambda *request: fault if next(requests) in (2, 15, 25, 35) else None
+
+
+@pytest.mark.parametrize("fault", [503, 500, "reset", "short", "stall"])
+def test_a_passing_fault_changes_no_batch(web, monkeypatch, fault):
+    monkeypatch.setattr("tokenmill.storage.streaming.TIMEOUT_SECONDS", 0.5)
+    streamed = epoch(f"{web.url}/text")
+    web.fault = now_and_then(fault)
+    assert_same_batches(epoch(web.folder / "text"), streamed)
+
+
+@pytest.mark.parametrize("fault", ["503", "403", "reset", "short"])
+def test_a_passing_fault_of_a_bucket_changes_no_batch(s3, stores, fault):
+    s3fs.S3FileSystem.clear_instance_cache()
+    streamed = epoch(s3.upload(stores / "text", "data"))
+    s3.fault = now_and_then(fault)
+    assert_same_batches(epoch(stores / "text"), streamed)
+
+
+def test_retry_after_holds_for_every_request(web):
+    streamed = epoch(f"{web.url}/text")
+    web.log.clear()
+    faults = iter(["busy"])
+    web.fault = lambda path: next(faults, None)
+    assert streamed._reader.data[0].data.tokens.read(0, 9).size == 9
+    (*_, refused), (*_, served) = web.log
+    assert served - refused >= 1
+
+
+@pytest.mark.parametrize("fault", [503, "reset", "short"])
+def test_a_lasting_fault_ends_in_an_error_and_the_loop_can_go_on(web, fault):
+    streamed = epoch(f"{web.url}/text")
+    web.fault = lambda path: fault
+    with pytest.raises(TokenmillError, match=r"text/train/shard_\d+\.tokens"):
+        next(iter(streamed))
+    web.fault = lambda path: None
+    assert_same_batches(epoch(web.folder / "text"), streamed)
+
+
+def test_a_server_that_ignores_ranges_is_refused(web):
+    web.fault = lambda path: "whole"
+    with pytest.raises(TokenmillError, match=r"does not send ranges.*Leave out stream=True"):
+        epoch(f"{web.url}/text")
+
+
+@pytest.mark.parametrize("change", ["replaced", "removed"])
+def test_a_file_that_changes_on_a_server_stops_the_run(web, stores, change):
+    shutil.copytree(stores / "text", web.folder / "copy")
+    streamed, shard = epoch(f"{web.url}/copy"), web.folder / "copy" / SHARD
+    shard.write_bytes(shard.read_bytes()[::-1]) if change == "replaced" else shard.unlink()
+    with pytest.raises(TokenmillError, match=f"{SHARD} was {change}"):
+        list(streamed)
+
+
+def test_an_object_that_is_replaced_in_a_bucket_stops_the_run(s3, stores):
+    s3fs.S3FileSystem.clear_instance_cache()
+    streamed = epoch(s3.upload(stores / "text", "data"))
+    other = (stores / "text" / SHARD).read_bytes()[::-1]
+    s3.client.put_object(Bucket=s3.url[5:], Key=f"data/{SHARD}", Body=other)
+    with pytest.raises(TokenmillError, match=f"{SHARD} was replaced"):
+        list(streamed)
+
+
+def test_a_process_ends_quietly_while_its_requests_stall(web):
+    script = (
+        "import sys, tokenmill; data = tokenmill.open(sys.argv[1], seq_len=64, stream=True)\n"
+        "import tokenmill.storage.streaming as s; s.TIMEOUT_SECONDS = 600\n"
+        "reader = tokenmill.Loader(data, 2)._reader; print(flush=True); input(); reader.expect(range(99))"
+    )
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", script, f"{web.url}/text"], text=True, **pipes) as reader:
+        reader.stdout.readline()
+        web.fault = lambda path: "stall"
+        assert reader.communicate("\n", timeout=30) == ("", "")
+    assert reader.returncode == 0
