@@ -8,6 +8,7 @@ import sys
 import pytest
 import s3fs
 from support.loading import assert_same_batches
+from support.pipeline import gpt2
 
 import tokenmill
 from tokenmill import Loader, TokenmillError
@@ -98,3 +99,23 @@ def test_a_process_ends_quietly_while_its_requests_stall(web):
         web.fault = lambda path: "stall"
         assert reader.communicate("\n", timeout=30) == ("", "")
     assert reader.returncode == 0
+
+
+@pytest.mark.parametrize("pack", ["concat", "best-fit"])
+@pytest.mark.parametrize(
+    ("format", "name", "byte"),
+    [
+        ("native", "train/shard_00000.docs", 8 * 1500 + 1),  # still within the file
+        ("native", "train/shard_00000.docs", 8 * 1500 + 7),
+        ("megatron", "train_text_document.idx", 34 + 4 * 3000 + 8 * 1500 + 5),  # a sequence's start
+        ("megatron", "train_text_document.idx", 34 + 12 * 3000 + 8 * 1500 + 5),  # a document's
+    ],
+)
+def test_a_large_index_that_is_damaged_is_named(web, format, name, byte, pack):
+    tokenmill.build(iter(["A mill."] * 3000), web.folder / "out", tokenizer=gpt2(), format=format, eod="none")
+    content = bytearray((path := web.folder / "out" / name).read_bytes())
+    content[byte] ^= 0x10
+    path.write_bytes(content)
+    with pytest.raises(TokenmillError, match=f"{name}: its bounds do not rise"):
+        rows = tokenmill.open(f"{web.url}/out", seq_len=256, pack=pack, stream=True)
+        list(Loader(rows, 4, epochs=1, extras=["position_ids"]))

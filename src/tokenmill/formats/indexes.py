@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 
 from tokenmill import storage
-from tokenmill.dataset.columns import Array, Column, Ints
+from tokenmill.dataset.columns import Array, Column, Ints, ragged_index
 from tokenmill.errors import TokenmillError
 from tokenmill.storage import PinnedFile
 from tokenmill.storage.reading import checksum_ranges
 
 CHUNK = 1 << 18
-_SMALL_BYTES = 1 << 14  # a larger index that is streamed is fetched in pages, and so cannot be checked
+_SMALL_BYTES = 1 << 14  # a larger index that is streamed is fetched in pages, and so is never seen whole
 
 
 class DamagedIndex(TokenmillError):
@@ -61,6 +61,10 @@ def bound_faults(ends: Column, unit: str, total: int, longest: int | None = None
         yield f"the index of {unit}s ends at token {previous:,} of {total:,}"
 
 
+def _is_paged(file: PinnedFile) -> bool:
+    return file.is_streamed and file.info.size > _SMALL_BYTES
+
+
 @dataclass
 class IndexCheck:
     """Raises if the file is damaged. Once it has passed, it costs nothing."""
@@ -70,7 +74,7 @@ class IndexCheck:
     has_passed: bool = False
 
     def __call__(self) -> None:
-        if not self.has_passed and not (self.file.is_streamed and self.file.info.size > _SMALL_BYTES):
+        if not self.has_passed and not _is_paged(self.file):
             for fault in self.faults():
                 raise DamagedIndex(self.file.path, fault)
             check_checksums(self.file)
@@ -104,7 +108,49 @@ class Checked(Column):
         return self._passed.take(indices)
 
 
+class _Rising(Column):
+    """Bounds that are fetched in pages. Each is compared with its neighbours as it is read."""
+
+    def __init__(self, file: PinnedFile, inner: Column, total: int) -> None:
+        self._path, self._inner, self._total, self.dtype = file.path, inner, total, inner.dtype
+        self._has_passed_whole = False
+
+    def __len__(self) -> int:
+        return len(self._inner)
+
+    def _check(self, runs: Array) -> None:
+        if runs.size and (
+            runs.min() < 0 or runs.max() > self._total or (runs[..., 1:] < runs[..., :-1]).any()
+        ):
+            raise DamagedIndex(self._path, f"its bounds do not rise to {self._total:,}")
+
+    def read(self, start: int, stop: int) -> Array:
+        first = max(start - 1, 0)
+        self._check(values := self._inner.read(first, min(stop + 1, len(self))))
+        return values[start - first : stop - first]
+
+    def view(self) -> Array | None:
+        if (values := self._inner.view()) is not None and not self._has_passed_whole:
+            self._check(values)
+            self._has_passed_whole = True
+        return values
+
+    def gather(self, starts: Ints, lengths: Ints) -> Array:
+        return self.take(ragged_index(starts, lengths))
+
+    def take(self, indices: Ints) -> Array:
+        around = np.clip(indices[:, None] + np.arange(-1, 2), 0, len(self) - 1)
+        self._check(runs := self._inner.take(around.reshape(-1)).reshape(-1, 3))
+        return runs[:, 1].copy()
+
+
+def rising(file: PinnedFile, bounds: Column, total: int) -> Column:
+    """Return bounds that are checked as they are read, if an `IndexCheck` would pass their file over."""
+    return _Rising(file, bounds, total) if _is_paged(file) else bounds
+
+
 def checked_bounds(
     file: PinnedFile, ends: Column, unit: str, total: int, longest: int | None = None
 ) -> Checked:
-    return Checked(ends, IndexCheck(file, partial(bound_faults, ends, unit, total, longest)))
+    check = IndexCheck(file, partial(bound_faults, ends, unit, total, longest))
+    return Checked(rising(file, ends, total), check)

@@ -21,7 +21,7 @@ from tokenmill.dataset.views import Slice, Transformed
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import listings
 from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRange, SplitFiles
-from tokenmill.formats.indexes import Checked, DamagedIndex, IndexCheck
+from tokenmill.formats.indexes import Checked, DamagedIndex, IndexCheck, rising
 from tokenmill.formats.listings import LISTING, offset_table, offsets_of, table_bytes
 from tokenmill.formats.probing import damaged, expect_size, stated_dtype
 from tokenmill.storage import PinnedFile
@@ -159,7 +159,7 @@ def _read_chunk(file: PinnedFile, chunk: _Chunk, dtype: np.dtype[Any], width: in
         return shard
     position = functools.partial(_token_position, first, dtype.itemsize)
     faults = functools.partial(_offset_faults, offsets, chunk.chunk_bytes, dtype.itemsize)
-    ends = Transformed(Slice(offsets, 1, len(offsets)), position, END)
+    ends = rising(file, Transformed(Slice(offsets, 1, len(offsets)), position, END), len(shard.tokens))
     return replace(shard, ends=Checked(ends, IndexCheck(listings.unchecked(file), faults)))
 
 

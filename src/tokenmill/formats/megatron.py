@@ -15,7 +15,7 @@ from tokenmill.dataset.split import END, Split
 from tokenmill.dataset.views import Progression, Slice, Transformed
 from tokenmill.errors import TokenmillError
 from tokenmill.formats.base import CardText, Format, OutputSplit, Shard, ShardRange, SplitFiles
-from tokenmill.formats.indexes import CHUNK, Checked, IndexCheck, bound_faults
+from tokenmill.formats.indexes import CHUNK, Checked, IndexCheck, bound_faults, rising
 from tokenmill.formats.probing import damaged, expect_size, stated_dtype
 from tokenmill.formats.raw import write_bare
 from tokenmill.formats.split_names import group_by_split
@@ -105,11 +105,10 @@ def _read_pair(files: SplitFiles, prefix: str) -> Split:
     last = max(sequences - 1, 0), sequences
     data_bytes = int(starts.read(*last).sum()) + int(lengths.read(*last).sum()) * dtype.itemsize
     expect_size(files, prefix + ".bin", data_bytes, f"its index, {index},")
-    pointers = Joined([starts, Constant(data_bytes, 1, END)], END)
+    pointers = Joined([rising(path, starts, data_bytes), Constant(data_bytes, 1, END)], END)
     documents = FileColumn(path, END, bounds, _HEADER.size + 12 * sequences)
-    ends = Transformed(
-        Slice(documents, 1, bounds), functools.partial(_token_position, pointers, dtype.itemsize), END
-    )
+    sequence_ends = Slice(rising(path, documents, sequences), 1, bounds)
+    ends = Transformed(sequence_ends, functools.partial(_token_position, pointers, dtype.itemsize), END)
     faults = functools.partial(_index_faults, lengths, starts, documents, dtype.itemsize)
     return Split(
         tokens=FileColumn(files.pinned[prefix + ".bin"], dtype, data_bytes // dtype.itemsize),

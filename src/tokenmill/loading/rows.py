@@ -61,7 +61,7 @@ class Rows:
         width = self.geometry.row_len
         if self.data.row_ends is not None:
             starts, lengths = extents(self.data.row_ends, rows)
-            if self.is_streamed and ((lengths < 0) | (lengths > width) | (starts < 0)).any():
+            if self.is_streamed and (lengths > width).any():  # which a page of rising bounds may hide
                 raise TokenmillError(
                     "The index of a streamed dataset is damaged. Run `tokenmill verify` on it."
                 )

@@ -262,7 +262,7 @@ def _fitted(
     if width > narrowest:
         raise UsageError(
             f"--format {layout.format} has rows of {width:,} tokens, and a source has only {narrowest:,}. "
-            "Open the sources without row_len."
+            "Use a store of that source, and open it without row_len."
         )
     return layout, width
 
