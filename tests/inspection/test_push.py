@@ -61,8 +61,12 @@ def uploads(hub):
 
 
 def test_a_pushed_dataset_is_private_complete_and_read_by_its_card(hub, client, tmp_path):
-    dataset = build(tmp_path, [*texts(range(20)), {"text": {}}], format="raw", on_error="skip")
+    question = "Which of the nine mills on the river was the last to close?"
+    (quiz := tmp_path / "quiz.txt").write_text(question)
+    documents = [*texts(range(20)), {"text": {}}, question]
+    dataset = build(tmp_path, documents, format="raw", on_error="skip", decontaminate=quiz)
     assert (dataset / "rejects.jsonl").exists()
+    assert (dataset / "contaminated.jsonl").exists()
     (dataset / ".tokenmill-work").mkdir()
     for name in (".tokenmill-work/unit.tokens", "notes.txt"):
         (dataset / name).write_text("not for the Hub")
