@@ -20,7 +20,7 @@ R = TypeVar("R")
 
 # What decides ids and bytes. They go into the manifest, and workers must have the same.
 _LIBRARIES = (
-    *(engine.package for engine in ENGINES.values()),
+    *(engine.package for engine in ENGINES.values() if engine.package != "tokenmill"),
     "tokenizers",
     "jinja2",
     "numpy",
