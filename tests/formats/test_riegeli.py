@@ -3,6 +3,7 @@ import pytest
 from array_record.python.array_record_module import ArrayRecordWriter
 
 import tokenmill
+from tokenmill import storage
 from tokenmill.formats.riegeli import PlainRecords
 
 
@@ -18,5 +19,5 @@ def test_only_plain_records_are_read_from_the_map_and_all_read_right(tmp_path, c
     writer.close()
     order = np.random.default_rng(1).permutation(count)
     assert np.array_equal(tokenmill.open(path, dtype="int32").take(order), rows[order])
-    is_plain = PlainRecords(path, 4 * width).read(order) is not None
+    is_plain = PlainRecords(storage.pin(path), 4 * width).read(order) is not None
     assert is_plain == (options == "group_size:1,uncompressed")
