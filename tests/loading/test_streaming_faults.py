@@ -2,13 +2,16 @@
 
 import itertools
 import shutil
+import ssl
 import subprocess
 import sys
 
 import pytest
 import s3fs
+import trustme
 from support.loading import assert_same_batches
 from support.pipeline import gpt2
+from support.ranges import serve_ranges
 
 import tokenmill
 from tokenmill import Loader, TokenmillError
@@ -41,6 +44,38 @@ def test_a_passing_fault_of_a_bucket_changes_no_batch(s3, stores, fault):
     streamed = epoch(s3.upload(stores / "text", "data"))
     s3.fault = now_and_then(fault)
     assert_same_batches(epoch(stores / "text"), streamed)
+
+
+def test_a_connection_that_ended_while_idle_is_no_fault(web, monkeypatch):
+    streamed = epoch(f"{web.url}/text")
+    monkeypatch.setattr("tokenmill.storage.remote.RETRY_PAUSES", ())
+    web.fault = lambda path: "hang up"
+    assert_same_batches(epoch(web.folder / "text"), streamed)
+
+
+def test_redirects_are_followed(web):
+    assert_same_batches(epoch(web.folder / "text"), epoch(f"{web.url}/moved/text"))
+
+
+def test_a_proxy_is_used(web, monkeypatch):
+    monkeypatch.setenv("http_proxy", web.url)
+    monkeypatch.setenv("no_proxy", "example.invalid")
+    with serve_ranges(web.folder) as origin:
+        assert_same_batches(epoch(web.folder / "text"), epoch(f"{origin.url}/text"))
+    assert not origin.log
+
+
+def test_a_certificate_is_checked_against_the_bundle_that_requests_would_use(web, monkeypatch, tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "ca.pem"))
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    with serve_ranges(web.folder, context) as server:
+        assert_same_batches(epoch(web.folder / "text"), streamed := epoch(f"{server.url}/text"))
+        trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+        server.fault = lambda path: "hang up"
+        with pytest.raises(TokenmillError, match="certificate verify failed"):
+            [list(streamed) for _ in range(9)]
 
 
 def test_retry_after_holds_for_every_request(web):

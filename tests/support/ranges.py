@@ -7,11 +7,14 @@ import struct
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 
 class RangeServer(ThreadingHTTPServer):
-    """`fault(path)` may return a status, "busy", "reset", "short", "stall" or "whole" for a request."""
+    """`fault(path)` may return a status, "busy", "reset", "short", "stall", "whole" or "hang up".
+
+    It redirects /moved/PATH to /PATH, and answers as a proxy for itself under any name.
+    """
 
     request_queue_size = 512
 
@@ -43,7 +46,7 @@ class _Handler(BaseHTTPRequestHandler):
         server.most_under_way = max(server.most_under_way, len(server.under_way))
         time.sleep(60 if fault == "stall" else server.delay)
         server.under_way.discard(self)
-        self.close_connection |= fault in ("reset", "short", "stall")
+        self.close_connection |= fault in ("reset", "short", "stall", "hang up")
         if fault == "reset":
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             return
@@ -56,7 +59,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body[: len(body) // 2] if fault == "short" else body)
 
     def answer(self, fault):
-        path = self.server.folder / unquote(self.path).lstrip("/")
+        if self.path.startswith("/moved/"):
+            return 302, {"Location": self.path.removeprefix("/moved")}, b""
+        path = self.server.folder / unquote(urlsplit(self.path).path).lstrip("/")
         if fault == "busy":
             return 503, {"Retry-After": "1"}, b""
         if isinstance(fault, int) or not path.is_file():
@@ -72,8 +77,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serve_ranges(folder):
+def serve_ranges(folder, tls=None):
     with RangeServer(folder) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http:", "https:")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()

@@ -139,6 +139,8 @@ class _Rising(Column):
         return self.take(ragged_index(starts, lengths))
 
     def take(self, indices: Ints) -> Array:
+        if (values := self.view()) is not None:
+            return values[indices]
         around = np.clip(indices[:, None] + np.arange(-1, 2), 0, len(self) - 1)
         self._check(runs := self._inner.take(around.reshape(-1)).reshape(-1, 3))
         return runs[:, 1].copy()

@@ -12,18 +12,15 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-import requests
-import urllib3
-
 from tokenmill.errors import TokenmillError
-from tokenmill.storage import hub, overlap, remote, s3, web
+from tokenmill.storage import hub, remote, s3, web
+from tokenmill.storage.connections import Connections, connections_to
 from tokenmill.storage.paths import is_s3, is_web, redact
 from tokenmill.storage.versions import FileInfo, NotStreamable, PinnedFile, changed
 
 TIMEOUT_SECONDS = 10.0  # to connect, and between bytes
 _ADDRESS_SECONDS = 15 * 60  # a signature lasts longer, and one that does not is renewed when it is refused
 _REFUSALS = (301, 307, 400, 401, 403)
-_ONLY_REDIRECTS = urllib3.Retry(None, 0, 0, redirect=10, other=0, respect_retry_after_header=False)
 
 _not_before: dict[str, float] = {}  # by host: when its Retry-After ends, which holds for all threads
 _unsigned_buckets: set[str] = set()  # that take no signed address, so that the SDK reads them
@@ -33,7 +30,7 @@ _unsigned_buckets: set[str] = set()  # that take no signed address, so that the 
 class _Address:
     url: str
     headers: dict[str, str]
-    pool: Any
+    connections: Connections
     host: str
     made: float = field(default_factory=time.monotonic)
 
@@ -42,21 +39,6 @@ class _Refused(OSError):
     def __init__(self, reply: Any) -> None:
         super().__init__(f"{reply.status} {reply.reason}")
         self.status, self.response = reply.status, reply
-
-
-@functools.lru_cache(maxsize=64)
-def _pool(origin: str, pid: int) -> Any:
-    """Return the connections to a server, by the proxy and the certificates that `requests` would use."""
-    settings = requests.Session().merge_environment_settings(origin, {}, None, None, None)
-    bundle = settings["verify"]
-    if not isinstance(bundle, str):
-        bundle = requests.utils.DEFAULT_CA_BUNDLE_PATH
-    options: dict[str, Any] = {"ca_cert_dir" if os.path.isdir(bundle) else "ca_certs": bundle}
-    options |= {"maxsize": 2 * overlap.MOST_THREADS}
-    if proxy := requests.utils.select_proxy(origin, settings["proxies"] or {}):
-        headers = requests.adapters.HTTPAdapter().proxy_headers(proxy)
-        return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
-    return urllib3.PoolManager(**options)
 
 
 def _find_address(url: str) -> _Address:
@@ -68,8 +50,8 @@ def _find_address(url: str) -> _Address:
     else:
         address, headers = hub.address(url)
     parts = urlsplit(address)
-    pool = _pool(f"{parts.scheme}://{parts.netloc}", os.getpid())
-    return _Address(address, headers | {"Accept-Encoding": "identity"}, pool, parts.netloc)
+    connections = connections_to(f"{parts.scheme}://{parts.netloc}", TIMEOUT_SECONDS, os.getpid())
+    return _Address(address, headers | {"Accept-Encoding": "identity"}, connections, parts.netloc)
 
 
 _addresses: dict[str, _Address] = {}
@@ -88,16 +70,8 @@ def _get(url: str, start: int, size: int) -> tuple[Any, bytes]:
     address = _address(url)
     if (pause := _not_before.get(address.host, 0) - time.monotonic()) > 0:
         time.sleep(pause)
-    reply = address.pool.urlopen(
-        "GET",
-        address.url,
-        headers=address.headers | {"Range": f"bytes={start}-{start + size - 1}"},
-        timeout=TIMEOUT_SECONDS,
-        retries=_ONLY_REDIRECTS,
-        redirect=not is_s3(url),
-        preload_content=False,
-    )
-    try:
+    headers = address.headers | {"Range": f"bytes={start}-{start + size - 1}"}
+    with address.connections.get(address.url, headers, follow_redirects=not is_s3(url)) as reply:
         if reply.status not in (200, 206, 416):
             if asked := remote.asked_pause(error := _Refused(reply)):
                 _not_before[address.host] = time.monotonic() + min(asked, remote.RATE_LIMIT_SECONDS)
@@ -106,10 +80,6 @@ def _get(url: str, start: int, size: int) -> tuple[Any, bytes]:
         # A server may answer a range that is the whole file with the whole file.
         is_all = reply.status == 200 and not start and reply.headers.get("Content-Length") == str(size)
         return reply, reply.read() if is_range or is_all else b""
-    finally:
-        if not reply.isclosed():  # else the rest of its body would be the next reply
-            reply.close()
-        reply.release_conn()
 
 
 def _get_renewing(url: str, start: int, size: int) -> tuple[Any, bytes]:
