@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import tokenmill
-from benchmarks import building, chat, exporting, growth, loading, scaling, selecting
+from benchmarks import building, chat, exporting, growth, loading, scaling, selecting, streaming
 from benchmarks.corpus import make_corpus
 
 
@@ -35,6 +35,7 @@ def suites(folder: Path, qwen3: str, gemma3: str, repeats: int) -> dict:
         "chat": lambda at: chat.run(corpus, qwen3, at, min(repeats, 3)),
         "selecting": lambda at: selecting.run(corpus, qwen3, at, repeats),
         "loading": lambda at: loading.run(corpus, qwen3, at, repeats),
+        "streaming": lambda at: streaming.run(corpus, qwen3, at, repeats),
         "shapes": lambda at: scaling.awkward_shapes(corpus, qwen3, at),
         "ten-times": lambda at: scaling.ten_times(corpus, qwen3, gemma3, at, min(repeats, 3)),
         "growth": lambda at: growth.run(qwen3, at, min(repeats, 3)),
