@@ -23,12 +23,15 @@ _pool_owner: int | None = None
 
 def _has_pool(backend: Any, threads: int) -> bool:
     """Start gigatoken's one thread pool. A forked child inherits it without its threads."""
+    import gigatoken
+
     global _pool_owner
     if _pool_owner is None:
         with _pool_lock:
             is_ours = "RAYON_NUM_THREADS" not in os.environ
             os.environ.setdefault("RAYON_NUM_THREADS", str(threads))
-            backend.encode_batch([""], parallel=True)
+            # Even an empty text would fill one worker's cache now, while the other cores wait.
+            backend.encode_batch(gigatoken.BytesSource([]), parallel=True)
             if is_ours:
                 del os.environ["RAYON_NUM_THREADS"]
             _pool_owner = os.getpid()
