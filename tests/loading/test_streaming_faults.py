@@ -38,6 +38,14 @@ def test_a_passing_fault_changes_no_batch(web, monkeypatch, fault):
     assert_same_batches(epoch(web.folder / "text"), streamed)
 
 
+@pytest.mark.parametrize("fault", ["empty", "short"])
+def test_the_first_byte_of_a_file_is_asked_for_again(web, fault):
+    faults = iter([fault])
+    web.fault = lambda path: next(faults, None) if path.endswith(SHARD) else None
+    assert_same_batches(epoch(web.folder / "text"), epoch(f"{web.url}/text"))
+    assert not list(faults)
+
+
 @pytest.mark.parametrize("fault", ["503", "403", "reset", "short"])
 def test_a_passing_fault_of_a_bucket_changes_no_batch(s3, stores, fault):
     s3fs.S3FileSystem.clear_instance_cache()

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 
 class RangeServer(ThreadingHTTPServer):
-    """`fault(path)` may return a status, "busy", "reset", "short", "stall", "whole" or "hang up".
+    """`fault(path)` may return a status, "busy", "reset", "short", "empty", "stall", "whole" or "hang up".
 
     It redirects /moved/PATH to /PATH, and answers as a proxy for itself under any name.
     """
@@ -51,6 +51,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             return
         status, headers, body = self.answer(fault)
+        body = b"" if fault == "empty" else body
         server.log.append((self.path, len(body), asked))
         self.send_response(status)
         for name, value in (headers | {"Content-Length": len(body)}).items():

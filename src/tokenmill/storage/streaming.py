@@ -112,8 +112,14 @@ def _ignores_ranges(url: str) -> NotStreamable:
 
 def web_info(url: str) -> FileInfo | None:
     """Look up a file on a web server, which must send ranges."""
+
+    def probe() -> tuple[Any, bytes]:
+        reply, data = _get(url, 0, 1)
+        is_promised = reply.status == 206 and _version(reply).size > 0
+        return reply, remote.exactly(data, 0, 1) if is_promised else data
+
     try:
-        reply, data = remote.request(url, lambda: _get(url, 0, 1))
+        reply, data = remote.request(url, probe)
     except FileNotFoundError:
         return None
     found = _version(reply)
