@@ -51,6 +51,24 @@ def test_the_run_ends_when_all_are_used_up(planned):
         CausalLMDataset(mixture, tokens=2596)
 
 
+@pytest.mark.filterwarnings("error")
+def test_phases_after_an_early_end_draw_a_warning(planned):
+    phases = {30: {"b": 1}, 300: {"a": 1}}
+    mixture, message = planned(max_epochs={"b": 1}, phases=phases), "ends after 54 tokens.*from 300 tokens on"
+    with pytest.warns(UserWarning, match=message):
+        assert len(Loader(mixture, 1)) == 18
+    with pytest.warns(UserWarning, match=message):
+        Loader(planned(phases=phases), 1, epochs=1)
+    with pytest.warns(UserWarning, match=message):
+        mixture.repeats(1000)
+
+    before = Loader(planned(phases={3: {"b": 1}}), 1, shift=True)
+    list(islice(before, 99))
+    after = Loader(planned(max_epochs={"b": 9.5}, phases=phases), 1)  # enough for a new run
+    with pytest.warns(UserWarning, match="ends after 297 tokens"):
+        after.load_state_dict(before.state_dict())
+
+
 def test_a_phase_starts_at_its_token_and_each_source_goes_on_where_it_was(planned):
     phases = {"1.5K": {"a": 1, "b": 1, "c": 2}, 300 * SEQ_LEN: {"a": 1}}
     rows, plain = first_rows(planned(phases=phases), 900), first_rows(planned(), 3000)

@@ -9,9 +9,9 @@ from tokenmill.cli.progress import duration
 from tokenmill.dataset.manifest import Manifest, SplitInfo
 from tokenmill.errors import printable
 from tokenmill.formats.trainers import config_lines
+from tokenmill.hub.card_code import row_arguments
 from tokenmill.wording import byte_size, checks_made, counted, fields_read, plural, rule_name, table_lines
 
-_USUAL_SEQ_LEN = 1024
 _LISTED_FILES = 20
 
 
@@ -49,12 +49,7 @@ def _print_table(rows: Sequence[Sequence[str]]) -> None:
 def _reading_line(manifest: Manifest, out: str) -> str:
     filled = [name for name, split in manifest.splits.items() if split.tokens]
     name = "train" if "train" in filled else filled[0]
-    length = (
-        ""
-        if manifest.row_len
-        else f", seq_len={max(min(_USUAL_SEQ_LEN, manifest.splits[name].tokens - 1), 1)}"
-    )
-    return f"import tokenmill; ds = tokenmill.open({out!r}, split={name!r}{length})"
+    return f"import tokenmill; ds = tokenmill.open({out!r}, split={name!r}{row_arguments(manifest, name)})"
 
 
 def print_plan(plan: Mapping[str, Any]) -> None:

@@ -133,6 +133,34 @@ class Manifest(Mapping[str, Any]):
         return len(self.__dataclass_fields__)
 
 
+@dataclass(frozen=True, kw_only=True)
+class WrittenMix:
+    """How the rows that `mix` wrote are to be read, which a format without rows does not say."""
+
+    seq_len: int
+    row_len: int
+    has_phases: bool  # in `train`
+    separator_first: bool  # as in the sources, whatever the format: a row's tokens are never moved
+
+    @classmethod
+    def of(cls, manifest: Manifest | None) -> "WrittenMix | None":
+        if manifest is None or manifest.command != "mix":
+            return None
+        mixture = manifest.tokenization["mixture"]
+        plan = mixture["plan"]
+        return cls(
+            seq_len=plan["seq_len"],
+            row_len=manifest.row_len or manifest.splits["train"].tokens // max(plan["rows"], 1),
+            has_phases=len(plan["phases"]) > 1,
+            separator_first=mixture.get("separator_first", False),
+        )
+
+    @property
+    def arguments(self) -> str:
+        """What to pass to `open`."""
+        return f"seq_len={self.seq_len}, row_len={self.row_len}"
+
+
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         value = vars(value)
@@ -146,6 +174,8 @@ def _parse(raw: Any) -> Manifest:
     manifest = msgspec.convert(raw, Manifest)
     if not re.fullmatch("u?int(8|16|32|64)", manifest.dtype) or 0 in (manifest.seq_len, manifest.row_len):
         raise ValueError("its dtype or row length is impossible")
+    if (mixed := WrittenMix.of(manifest)) and min(mixed.seq_len, mixed.row_len) < 1:
+        raise ValueError("its mixture has no rows")
     for entry in manifest.files:
         if entry.path.startswith("/") or ".." in entry.path.split("/") or entry.split not in manifest.splits:
             raise ValueError(f"it lists {entry.path!r}, which is outside the dataset")

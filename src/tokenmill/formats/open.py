@@ -9,7 +9,7 @@ import xxhash
 from tokenmill import storage
 from tokenmill.dataset.fingerprint import hash_json
 from tokenmill.dataset.joining import head
-from tokenmill.dataset.manifest import Manifest, read_manifest
+from tokenmill.dataset.manifest import Manifest, WrittenMix, read_manifest
 from tokenmill.dataset.split import Hints, OpenedSplit, Split
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import sidecar
@@ -88,6 +88,8 @@ def _open_files(dataset: StoredDataset, split: str, files: SplitFiles) -> Opened
     else:
         data = _read_ours(manifest, split, files)
         fingerprint, eod = manifest.splits[split].fingerprint, manifest.eod
+        if data.ends is None and (mixed := WrittenMix.of(manifest)):
+            data = replace(data, separator_first=mixed.separator_first)
     if eod is not None and hints.eod not in (None, eod):
         raise TokenmillError(
             f"{storage.redact(dataset.folder)} has the separator {eod}, not {hints.eod}. "

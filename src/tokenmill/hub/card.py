@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tokenmill.dataset.manifest import MANIFEST, Manifest
+from tokenmill.dataset.manifest import MANIFEST, Manifest, WrittenMix
 from tokenmill.errors import printable
 from tokenmill.formats import format_of
 from tokenmill.formats.trainers import config_lines
@@ -184,7 +184,7 @@ def _layout(manifest: Manifest) -> list[str]:
 def _special_tokens(manifest: Manifest) -> list[str]:
     tokenizer = manifest.tokenizer
     names = {id: text for text, id in tokenizer.special_tokens.items()} if tokenizer else {}
-    side = "before" if format_of(manifest).separator_first else "after"
+    side = "before" if (WrittenMix.of(manifest) or format_of(manifest)).separator_first else "after"
     roles = [(manifest.eod, f"the separator, {side} each document"), (manifest.bos, "opens each document")]
     if tokenizer:
         roles += [(tokenizer.bos, "BOS"), (tokenizer.eos, "EOS"), (tokenizer.pad, "padding")]

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from tokenmill.dataset.manifest import Manifest
+from tokenmill.dataset.manifest import Manifest, WrittenMix
 from tokenmill.dataset.split import padding_id
 from tokenmill.formats import format_of
 
@@ -36,7 +36,8 @@ def own_reader(manifest: Manifest, split: str) -> str:
         file for file in manifest.files if file.split == split and file.path.endswith(spec.suffixes[0])
     )
     first, dtype, tokens = file.path, np.dtype(manifest.dtype), manifest.splits[split].tokens
-    width = manifest.row_len or max(min(_USUAL_SEQ_LEN + 1, file.size // dtype.itemsize, tokens), 2)
+    row_len = (WrittenMix.of(manifest) or manifest).row_len
+    width = row_len or max(min(_USUAL_SEQ_LEN + 1, file.size // dtype.itemsize, tokens), 2)
     masked_code = spec.card.code_with_mask if stores_mask(manifest, split) else None
     return (masked_code or spec.card.code).format(
         split=split,
@@ -53,15 +54,25 @@ def own_reader(manifest: Manifest, split: str) -> str:
     )
 
 
-def with_tokenmill(manifest: Manifest, split: str) -> str:
+def row_arguments(manifest: Manifest, split: str) -> str:
+    """Return the further arguments with which `open` gives rows."""
+    if manifest.row_len:
+        return ""
+    if mixed := WrittenMix.of(manifest):
+        return f", {mixed.arguments}"
     fitting = min(_USUAL_SEQ_LEN, max(manifest.splits[split].tokens - 1, 1))  # even a tiny split gets a row
-    seq_len = "" if manifest.row_len else f", seq_len={fitting}"
-    order = "shuffle=False" if manifest.command == "mix" else "seed=0"
-    extras = ', extras=["position_ids"]' * (manifest.pack == "best-fit" and manifest.splits[split].has_mask)
+    return f", seq_len={fitting}"
+
+
+def with_tokenmill(manifest: Manifest, split: str) -> str:
+    is_mix = manifest.command == "mix"
+    order = "shuffle=False" if is_mix else "seed=0"
+    is_packed = manifest.pack == "best-fit" or (is_mix and manifest.eod is not None)
+    extras = ', extras=["position_ids"]' * (is_packed and manifest.splits[split].has_mask)
     return f"""
 import tokenmill
 
-dataset = tokenmill.open(path, split="{split}"{seq_len})
+dataset = tokenmill.open(path, split="{split}"{row_arguments(manifest, split)})
 batch = next(iter(tokenmill.Loader(dataset, batch_size=8, {order}{extras})))
 print(batch["input_ids"].shape, batch["labels"].shape)
 """

@@ -65,6 +65,8 @@ class Loader(NotForSFTTrainer):
         _check_extras(names, self._blend)
         if extras is None:
             pitfalls.warn_of_packed_conversations(self._blend)
+        if shuffle:
+            pitfalls.warn_of_shuffled_phases(self._blend, "Pass shuffle=False.")
         order = Order(seed=whole_number("seed", seed), shuffle=bool(shuffle), sources=self._blend.sources)
         self._given_rank, self._launch = (rank, world_size), find_launch()
         place = choose_rank(rank, world_size, self._launch)
@@ -73,6 +75,7 @@ class Loader(NotForSFTTrainer):
         self._loads = 0  # how many states were loaded
         self._worker_loops: Any = None  # the `WorkerLoops` that all its TorchLoaders share
         self._continue(order, 0)
+        pitfalls.warn_of_lost_phases(self._blend, self._reader.order)
 
     @property
     def step(self) -> int:
@@ -141,6 +144,7 @@ class Loader(NotForSFTTrainer):
         self._follow_process_group()
         self._continue(saved, step)
         self._loads += 1
+        pitfalls.warn_of_lost_phases(self._blend, self._reader.order)
 
     def __getstate__(self) -> dict[str, Any]:
         self._follow_process_group()  # a spawned worker cannot see it

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 
 from tokenmill.errors import UsageError
-from tokenmill.loading import callers
+from tokenmill.loading import callers, pitfalls
 from tokenmill.loading.blend import Blend, Phase
 from tokenmill.loading.dataset import Dataset, NotForSFTTrainer, rows_of
 from tokenmill.loading.interleaving import LONGEST_RUN
@@ -91,7 +91,9 @@ class Mixture(NotForSFTTrainer):
             raise UsageError(f"tokens must be a number such as 100e9, not {tokens!r}.")
         rows = tokens / self.seq_len
         if self.phases or self.max_epochs:
-            order, _ = blend_of(self).order_of_rows(0)
+            order, _ = (blend := blend_of(self)).order_of_rows(0)
+            if rows > order.end:
+                pitfalls.warn_of_lost_phases(blend, order)
             taken = dict(zip(sorted(self.datasets), order.taken_by(math.ceil(rows)).tolist(), strict=True))
             return {name: taken[name] / len(dataset) for name, dataset in self.datasets.items()}
         return {name: rows * weight / len(self.datasets[name]) for name, weight in self.weights.items()}

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tokenmill import formats, storage
+from tokenmill.dataset.manifest import WrittenMix
 from tokenmill.dataset.split import Hints, OpenedSplit, Split
 from tokenmill.errors import UsageError
 from tokenmill.loading.dataset import Dataset, Location
@@ -108,6 +109,7 @@ def cut_rows(
             return None
         seq_len = (data.seq_len if row_len == data.row_len else None) or row_len - 1
     row_len, pack = row_len or seq_len + 1, pack or stored_pack
+    mixed = WrittenMix.of(opened.manifest)
 
     if (row_len, pack) == (data.row_len, stored_pack):
         data = replace(data, seq_len=seq_len)
@@ -122,6 +124,8 @@ def cut_rows(
         plan = partial(_plan_again, opened.data, row_len, seq_len, overlong)
     else:
         data = _concat(opened, row_len, seq_len)
+    if mixed and (row_len, pack) != (mixed.row_len, stored_pack):
+        _warn_of_other_rows(mixed)
     geometry = Geometry(
         fingerprint=opened.fingerprint,
         split=opened.name,
@@ -140,6 +144,17 @@ def cut_rows(
         pad=opened.pad,
         plan=plan,
         is_streamed=opened.is_streamed,
+        is_mixed=mixed is not None,
+        has_phases=mixed is not None and mixed.has_phases and opened.name == "train",
+    )
+
+
+def _warn_of_other_rows(mixed: WrittenMix) -> None:
+    warnings.warn(
+        f"`tokenmill mix` wrote this dataset as shuffled rows of {mixed.row_len:,} tokens, and other rows "
+        f"join unrelated pieces of them. Open it with {mixed.arguments} and no pack, or mix it again for "
+        "the length that you need.",
+        stacklevel=_CALLER,
     )
 
 

@@ -5,8 +5,10 @@ import sys
 from tokenmill.errors import UsageError
 from tokenmill.loading import callers
 from tokenmill.loading.blend import Blend
+from tokenmill.loading.interleaving import LONGEST_RUN
 from tokenmill.loading.rank_reader import RankReader
 from tokenmill.loading.ranks import Launch
+from tokenmill.loading.sampler import Order
 
 LEAVE_UNPREPARED = "Leave the loader out of accelerator.prepare: it shards and prefetches by itself."
 
@@ -23,11 +25,31 @@ def check_consumer(consumer: callers.Consumer, reader: RankReader) -> None:
 
 
 def warn_of_packed_conversations(blend: Blend) -> None:
-    if any(rows.data.row_ends is not None and rows.data.mask is not None for rows in blend.rows.values()):
+    if any(rows.is_packed and rows.data.mask is not None for rows in blend.rows.values()):
         callers.warn(
             "These rows hold several conversations each, which attend to one another unless the model gets "
             "their bounds. Pass extras=['position_ids'] or others that it takes, or use "
             "tokenmill.torch.CausalLMDataset for a Hugging Face model. To go without bounds, pass extras=[]."
+        )
+
+
+def warn_of_shuffled_phases(blend: Blend, remedy: str) -> None:
+    for name, rows in blend.rows.items():
+        if rows.has_phases:
+            callers.warn(
+                f"`tokenmill mix` wrote {'this dataset' if name is None else repr(name)} in phases, which "
+                f"shuffling undoes. {remedy}"
+            )
+
+
+def warn_of_lost_phases(blend: Blend, order: Order) -> None:
+    lost = [phase.position for phase in blend.phases if order.end <= phase.position < LONGEST_RUN]
+    if lost:
+        seq_len = blend.sources[0].geometry.seq_len
+        callers.warn(
+            f"The run ends after {order.end * seq_len:,} tokens, where every source with a weight is used "
+            f"up, so no phase from {lost[0] * seq_len:,} tokens on gives a row. Start that phase earlier, "
+            "give a weight to a source with rows left, or allow more epochs."
         )
 
 

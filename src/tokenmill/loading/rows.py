@@ -46,6 +46,8 @@ class Rows:
     # Plans `data` again. Each worker of a DataLoader gets a pickle, which a best-fit plan would make large.
     plan: Callable[[], Split] | None = None
     is_streamed: bool = False
+    is_mixed: bool = False  # `mix` wrote them, so they may be packed without `row_ends`
+    has_phases: bool = False  # of that mixture, which hold only in the stored order
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | ({"data": None} if self.plan else {})
@@ -56,6 +58,11 @@ class Rows:
     @property
     def knows_bounds(self) -> bool:
         return self.data.ends is not None or self.separator is not None
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether rows were filled before they were stored or opened, and are not just cut from a stream."""
+        return self.data.row_ends is not None or self.is_mixed
 
     def locate(self, rows: Ints) -> Places:
         width = self.geometry.row_len

@@ -11,7 +11,7 @@ import torch
 
 from tokenmill.dataset.columns import Array, Ints, for_groups
 from tokenmill.errors import UsageError
-from tokenmill.loading import callers
+from tokenmill.loading import callers, pitfalls
 from tokenmill.loading.collate import IGNORED, running_positions
 from tokenmill.loading.dataset import Dataset
 from tokenmill.loading.mixture import Mixture, blend_of, count_tokens
@@ -89,6 +89,7 @@ class CausalLMDataset(_TakenBySFTTrainer, torch.utils.data.Dataset[Row]):
             self._length = geometries[0].rows
         self._order = None if tokens is None else order
         if self._length > order.end:
+            pitfalls.warn_of_lost_phases(blend, order)
             raise UsageError(
                 f"Within max_epochs this mixture holds only {order.end * self._seq_len:,} tokens. "
                 "Lower tokens=, or raise max_epochs."
@@ -96,11 +97,15 @@ class CausalLMDataset(_TakenBySFTTrainer, torch.utils.data.Dataset[Row]):
         self._is_streamed = any(rows.is_streamed for rows in self._data.values())
         self._ahead, self._last_start, self._last_stride = overlap.Ahead[dict[str, Array]](), 0, 0
         self._has_phases = any(phase.position < self._length for phase in blend.phases)
+        if tokens is None:
+            self._has_phases = self._data[0].has_phases
+        else:
+            pitfalls.warn_of_shuffled_phases(blend, "Give it to CausalLMDataset alone, without tokens=.")
         # The last token of a whole document ends an answer, so there the spare token of a row is kept.
         widths = [rows.geometry.row_len for rows in self._data.values() if _keeps_documents_apart(rows)]
         self._has_bounds, self._width = bool(widths), max(widths, default=self._seq_len)
         for name, rows in blend.rows.items():
-            if rows.data.mask is not None and rows.data.row_ends is None:
+            if rows.data.mask is not None and not rows.is_packed:
                 callers.warn(
                     f"The conversations of {'this dataset' if name is None else repr(name)} are cut wherever "
                     "a row ends, so some answers lose their questions. To keep them whole, open a store with "

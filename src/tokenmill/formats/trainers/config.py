@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tokenmill.dataset.manifest import Manifest
+from tokenmill.dataset.manifest import Manifest, WrittenMix
 from tokenmill.dataset.split import padding_id
 from tokenmill.formats.trainers.base import Roles
 from tokenmill.formats.trainers.table import TRAINERS
@@ -27,17 +27,19 @@ def _values(manifest: Manifest, path: str) -> dict[str, Any]:
     filled = {name: split for name, split in manifest.splits.items() if split.tokens}
     roles, tokenizer = Roles.of(filled), manifest.tokenizer
     has_mask = any(split.has_mask for split in filled.values())
-    mixture = manifest.tokenization["mixture"] if manifest.command == "mix" else {}
+    mixed = WrittenMix.of(manifest)
     vocab_size = tokenizer.vocab_size if tokenizer else 0
     return vars(roles) | {
         "path": path,
-        "seq_len": manifest.options.get("seq_len") or mixture.get("file", {}).get("seq_len"),
+        "seq_len": mixed.seq_len if mixed else manifest.options.get("seq_len"),
+        "row_len": mixed.row_len if mixed else manifest.options.get("seq_len"),
+        "shuffle": "false" if mixed else "true",
         "dtype": manifest.dtype,
         "eod": manifest.eod,
         "pad": padding_id(tokenizer, manifest.eod),
         "tokenizer": tokenizer and tokenizer.name,
         "vocab_size": vocab_size,
-        "pack": manifest.options.get("pack", "best-fit" if has_mask and not mixture else "concat"),
+        "pack": manifest.options.get("pack", "best-fit" if has_mask and not mixed else "concat"),
         "overlong": manifest.options.get("overlong"),
         "test_or_val": roles.val and (roles.test or roles.val),
         "train_folder": "" if list(manifest.splits) == ["train"] else f"/{roles.train}",
@@ -45,6 +47,8 @@ def _values(manifest: Manifest, path: str) -> dict[str, Any]:
         # These only decide whether a piece is there.
         "if_val": "" if roles.val else None,
         "if_no_val": None if roles.val else "",
+        "if_mix": "" if mixed else None,
+        "if_no_mix": None if mixed else "",
         "if_mask": "" if has_mask else None,
         "if_local_tokenizer": "" if tokenizer and tokenizer.name.startswith("./") else None,
         "if_above_50304": "" if vocab_size > _NANOGPT_VOCABULARY else None,

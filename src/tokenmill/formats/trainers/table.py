@@ -5,6 +5,7 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.trainers.base import Trainer
 
 _GPT2_IDS = 50_257
+_IN_ORDER = 'args.train_sampling_strategy = "sequential"  # the rows are mixed already{if_mix}'
 
 
 def _pad_is_not_scored(tokenizer: TokenizerInfo, eod: int | None) -> str | None:
@@ -53,17 +54,17 @@ def _olmo(config: str, *settings: str) -> tuple[str, ...]:
 
 
 def _foundry(loader: str, *settings: str) -> tuple[str, ...]:
-    def section(key: str, split: str, trains: str) -> str:
+    def section(key: str, split: str, trains: str, shuffles: str) -> str:
         # Its fine-tuning loader takes `local` without `remote` only as one of the streams.
         stream = ["streams:", "  data:", '    local: "{path}"', f'    split: "{split}"']
-        dataset = [*stream, "max_seq_len: {seq_len}", f"shuffle: {trains}"]
+        dataset = [*stream, "max_seq_len: {seq_len}", f"shuffle: {shuffles}"]
         own = [f"name: {loader}", f"drop_last: {trains}", "num_workers: 8", "dataset:"]
         return "\n  ".join([f"{key}:", *own, *(f"  {line}" for line in (*dataset, *settings))])
 
     return (
         "max_seq_len: {seq_len}",
-        section("train_loader", "{train}", "true"),
-        section("eval_loader", "{val}", "false"),
+        section("train_loader", "{train}", "true", "{shuffle}"),
+        section("eval_loader", "{val}", "false", "false"),
     )
 
 
@@ -72,6 +73,7 @@ def _trl(settings: str) -> tuple[str, ...]:
         "from datasets import load_dataset\nfrom trl import SFTConfig, SFTTrainer\n",
         'data = load_dataset("{path}")',
         f"args = SFTConfig({settings})",
+        _IN_ORDER,
         'trainer = SFTTrainer(model, args, train_dataset=data["{train}"]){if_no_val}',
         'trainer = SFTTrainer(model, args, train_dataset=data["{train}"], eval_dataset=data["{val}"])',
     )
@@ -83,10 +85,11 @@ TRAINERS = {
         best_fit=True, language="python", lines=(
             "import tokenmill\nfrom tokenmill.torch import CausalLMDataset",
             "from transformers import Trainer\n",
-            'rows = dict(seq_len={seq_len}, row_len={seq_len}, pack="{pack}")',
+            'rows = dict(seq_len={seq_len}, row_len={row_len}, pack="{pack}")',
             'rows["overlong"] = "{overlong}"',
             'train = CausalLMDataset(tokenmill.open("{path}", "{train}", **rows))',
             'val = CausalLMDataset(tokenmill.open("{path}", "{val}", **rows))',
+            _IN_ORDER,
             "trainer = Trainer(model, args, train_dataset=train){if_no_val}",
             "trainer = Trainer(model, args, train_dataset=train, eval_dataset=val){if_val}")),
     "trl": Trainer(title="TRL", format="parquet", chat="rows", best_fit=True,
@@ -172,7 +175,8 @@ TRAINERS = {
             '    shards = sorted(map(str, Path(folder).glob("shard_*.arrayrecord")))',
             "    records = grain.MapDataset.source(grain.sources.ArrayRecordDataSource(shards))",
             "    return records.map(lambda record: np.frombuffer(record, np.{dtype}))\n",
-            'train = rows("{path}{train_folder}").shuffle(seed=0)',
+            'train = rows("{path}{train_folder}").shuffle(seed=0){if_no_mix}',
+            'train = rows("{path}{train_folder}"){if_mix}',
             'val = rows("{path}/{val}")'),
         notes=("A row has one id more than the sequence length: inputs are row[:-1], and labels row[1:].",)),
     "oxidizr": Trainer(title="oxidizr", format="raw", dtype="uint32", text="stream", seq_len="optional",
