@@ -11,7 +11,9 @@ from support.pipeline import contents, data_files, gpt2, make_chats, make_texts,
 
 import tokenmill
 from tokenmill import Loader, Mixture, TokenmillError
+from tokenmill.cli.summary import print_summary
 from tokenmill.formats import FORMATS
+from tokenmill.formats.trainers import config_lines
 from tokenmill.pipeline import checkpoint
 
 pytestmark = pytest.mark.usefixtures("tiny_units")
@@ -85,8 +87,7 @@ def test_every_format_holds_the_loaders_rows_in_order(file, tmp_path, format):
     assert written["input_ids"] == expected["input_ids"]
     if manifest.row_len != 64:
         assert written["labels"] == expected["labels"]
-    if format != "llmc":  # whose readers take the separator for a document's first token
-        assert written["position_ids"] == expected["position_ids"]
+    assert written["position_ids"] == expected["position_ids"]
     assert len(tokenmill.open(tmp_path, seq_len=64)) == ROWS
 
 
@@ -119,6 +120,110 @@ def test_a_trainer_that_cuts_a_stream_gets_the_same_rows_and_a_validation_split(
     rows = sorted(row[:64].tolist() for dataset in held_out for row in dataset)
     assert sorted(np.reshape(stream(tmp_path, "val"), (-1, 64)).tolist()) == rows
     assert manifest.dtype == "uint16"
+
+
+def test_validation_is_whole_under_a_small_budget(file, tmp_path):
+    manifest = tokenmill.mix(file, tmp_path, tokens=2 * 64, trainer="nanogpt")
+    rows = sum(len(tokenmill.open(file.parent / "text", name, 64)) for name in ("web_val", "code_val"))
+    assert rows > 2 and [manifest.splits[name].tokens for name in ("train", "val")] == [2 * 64, rows * 64]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("layout", [{}, {"format": "raw"}, {"trainer": "hf"}, {"trainer": "llmc"}], ids=str)
+def test_the_printed_code_reads_the_rows_and_other_rows_draw_a_warning(file, tmp_path, capsys, layout):
+    manifest = tokenmill.mix(file, tmp_path, tokens=ROWS * 64, **layout)
+    print_summary(manifest, str(tmp_path))
+    exec(re.search("Read it +(.*)", capsys.readouterr().out)[1], names := {"path": tmp_path})
+    exec(re.search(r"dataset = tokenmill.open.*", (tmp_path / "README.md").read_text())[0], names)
+    expected = delivered(Mixture.from_file(file), shift=True)["input_ids"]
+    for dataset in (names["ds"], names["dataset"]):
+        assert delivered(dataset, shuffle=False, shift=True)["input_ids"] == expected
+    width = 64 if "trainer" in layout else 65
+    others = [{"seq_len": 1024}, {"seq_len": 64, "row_len": 129 - width}]
+    others += [{"seq_len": 64, "row_len": width, "pack": "best-fit"}] * (manifest.format == "native")
+    for other in others:
+        with pytest.warns(UserWarning, match=f"unrelated.*seq_len=64, row_len={width}"):
+            tokenmill.open(tmp_path, **other)
+    with pytest.warns(UserWarning, match="in phases.*shuffle=False"):
+        Loader(names["ds"], 1)
+
+
+def with_chats(folder, **rows):
+    """Return a mixture in which some conversations fill a row to its last token."""
+    lengths = sorted(map(len, tokenmill.open(folder / "chat").documents))
+    rows |= {"seq_len": lengths[-1] - 1}
+    chat = tokenmill.open(folder / "chat", pack="best-fit", **rows)
+    sources = {"chat": (chat, 1), "web": (tokenmill.open(folder / "text", "web_train", **rows), 1)}
+    return Mixture(sources, phases={20 * chat.seq_len: {"chat": 1}})
+
+
+@pytest.mark.parametrize("layout", [{"trainer": "trl"}, {"trainer": "forager"}, {"format": "olmo"}], ids=str)
+def test_rows_too_narrow_for_the_end_of_a_conversation_are_refused(folder, tmp_path, layout):
+    mixture = with_chats(folder)
+    with pytest.raises(TokenmillError, match=f"'chat'.*lose their last.*`row_len: {mixture.seq_len}`"):
+        tokenmill.mix(mixture, tmp_path, tokens="9K", **layout)
+    with pytest.warns(UserWarning, match="longer than a row"):
+        mixture = with_chats(folder, row_len=mixture.seq_len)
+    assert not tokenmill.mix(mixture, tmp_path, tokens="9K", **layout).splits["train"].token_accounts.dropped
+
+
+@pytest.mark.slow
+def test_the_lines_for_trainer_keep_whole_conversations_and_the_order(folder, tmp_path, recwarn):
+    from support.trainers import arguments, tiny_model
+
+    from tokenmill.torch import CausalLMDataset
+
+    mixture = with_chats(folder)
+    tokens = 120 * mixture.seq_len
+    manifest = tokenmill.mix(mixture, out := tmp_path / "out", tokens=tokens, trainer="hf")
+    exec(config_lines(manifest, str(out)).text, names := {"model": tiny_model(), "args": arguments(tmp_path)})
+    assert not [found for found in recwarn if re.search("cut wherever|unrelated", str(found.message))]
+    direct = list(CausalLMDataset(mixture, tokens))
+    seen = [row for batch in names["trainer"].get_train_dataloader() for row in batch["input_ids"].tolist()]
+    assert seen == [row["input_ids"].tolist() for row in direct]
+    for written, expected in list(zip(names["train"], direct, strict=True))[20:]:  # the conversations
+        assert all(written[key].tolist() == expected[key].tolist() for key in expected)
+
+    names["args"].train_sampling_strategy = "random"
+    with pytest.raises(TokenmillError, match="sequential"):
+        list(names["trainer"].get_train_dataloader())
+
+
+@pytest.mark.parametrize(
+    ("trainer", "there", "absent"),
+    [
+        ("trl", 'train_sampling_strategy = "sequential"', "shuffle"),
+        ("llm-foundry", "shuffle: false", "shuffle: true"),
+        ("grain", "train = rows(", "shuffle"),
+    ],
+)
+def test_the_lines_for_a_trainer_do_not_shuffle(file, tmp_path, trainer, there, absent):
+    lines = config_lines(tokenmill.mix(file, tmp_path, tokens="9K", trainer=trainer)).text
+    assert there in lines and absent not in lines
+
+
+def test_conversations_that_are_cut_draw_a_warning_when_they_are_written(folder, tmp_path):
+    mixture = Mixture({"chat": (tokenmill.open(folder / "chat", seq_len=64), 1)})
+    assert "'chat' are cut wherever" in " ".join(tokenmill.mix(mixture, tmp_path, tokens="1K").notices)
+
+
+def test_trainers_that_shuffle_documents_are_refused(file, tmp_path):
+    for trainer in ("megatron", "neox", "maxtext"):
+        with pytest.raises(TokenmillError, match=f"Convert each source with --trainer {trainer}"):
+            tokenmill.mix(file, tmp_path, tokens="9K", trainer=trainer)
+    manifest = tokenmill.mix(file, tmp_path, tokens="9K", format="megatron")
+    assert "neither rows nor phases hold" in " ".join(manifest.notices)
+
+
+@pytest.mark.parametrize("format", ["native", "raw", "llmc"])
+def test_a_source_with_its_separators_first_keeps_its_bounds(folder, tmp_path, format):
+    tokenmill.convert(folder / "text", tmp_path / "source", format="llmc")
+    first, last = (tokenmill.open(path, "web_train", 64) for path in (tmp_path / "source", folder / "text"))
+    tokenmill.mix(mixture := Mixture({"web": (first, 1)}), tmp_path / "out", tokens=ROWS * 64, format=format)
+    written = delivered(tokenmill.open(tmp_path / "out", seq_len=64), shuffle=False)
+    assert written["position_ids"] == delivered(mixture)["position_ids"]
+    both = Mixture({"first": (first, 1), "last": (last, 1)})
+    assert "one token late" in " ".join(tokenmill.mix(both, tmp_path / "both", tokens="1K").notices)
 
 
 def test_it_resumes_to_the_same_bytes_and_notices_another_plan(file, tmp_path, monkeypatch):

@@ -32,6 +32,7 @@ from tokenmill.storage import PathLike
 from tokenmill.values import Count, parse_count, short_names
 
 _MOST_IDS = 1 << 31
+_SHUFFLES_DOCUMENTS = "megatron"  # the format whose trainers all do, and cannot be told not to
 
 
 def mix(
@@ -125,10 +126,12 @@ def mix(
                 identity = [made_from, budget, layout.seed, width]
                 planned = stage_folder(output.work, "mixed", identity)
                 splits = {
-                    name: _split(own, budget, width, layout, storage.join(planned, name))
+                    name: _split(
+                        own, budget if own is train else None, width, layout, storage.join(planned, name)
+                    )
                     for name, own in mixtures.items()
                 }
-                _warn_of_losses(splits["train"], train, notices)
+                _warn_of_losses(splits["train"], train, layout, notices)
                 return export_dataset(
                     runner, output, replace(described, splits=splits, identity=identity), layout, notices
                 )
@@ -211,9 +214,16 @@ def _described(train: Mixture, plan: dict[str, Any], notices: Notices) -> Tokeni
     eods, bos = ({getattr(split, name) for split in opened} for name in ("eod", "bos"))
     if len(eods) > 1:
         notices.add("The sources differ in their separator, so the result names none.")
+    sides = {split.data.separator_first for split in opened}
+    if len(sides) > 1:
+        notices.add(
+            "Some sources have the separator before each document and others after it. Bounds that are found "
+            "by the separator will be one token late in the former. To avoid that, convert those to a store."
+        )
     highest = [int(np.iinfo(split.data.tokens.dtype).max) for split in opened if not split.tokenizer]
     manifest = opened[0].manifest
     fingerprints = {name: dataset.fingerprint for name, dataset in train.datasets.items()}
+    mixture = {"file": _as_file(train), "plan": plan, "fingerprints": fingerprints}
     return TokenizedDataset(
         splits={},
         identity=None,
@@ -224,7 +234,7 @@ def _described(train: Mixture, plan: dict[str, Any], notices: Notices) -> Tokeni
         eod=opened[0].eod if len(eods) == 1 else None,
         eod_text=manifest.eod_text if manifest and len(eods) == 1 else None,
         bos=opened[0].bos if len(bos) == 1 else None,
-        tokenization={"mixture": {"file": _as_file(train), "plan": plan, "fingerprints": fingerprints}},
+        tokenization={"mixture": mixture | {"separator_first": all(sides)}},
         inputs=[],
     )
 
@@ -241,7 +251,7 @@ def _fitted(
     if is_wanted and layout.geometry and layout.spec.allows_best_fit:
         layout = replace(layout, pack="best-fit")
     has_mask = needs_mask(data, is_best_fit=layout.pack == "best-fit")
-    if trainer and trainer.unit(has_mask) == "documents":
+    if trainer and (trainer.unit(has_mask) == "documents" or trainer.format == _SHUFFLES_DOCUMENTS):
         raise UsageError(
             f"{trainer.title} takes this data as separate documents, and packs and orders them itself. "
             f"Convert each source with --trainer {layout.trainer}, and mix them in its config."
@@ -258,18 +268,34 @@ def _fitted(
     layout = fit_to_trainer(replace(layout, may_lack_validation=True), facts, notices)
     narrowest = min(rows.geometry.row_len for rows in data.values())
     # A trainer that cuts a stream into windows of its own length then gets the same rows.
-    width = layout.geometry[0] if layout.geometry else seq_len if layout.unit == "stream" else narrowest
+    # Of those, only `CausalLMDataset` reads a mask, and with one it takes the spare token too.
+    is_windowed = layout.unit == "stream" and not has_mask
+    width = layout.geometry[0] if layout.geometry else seq_len if is_windowed else narrowest
     if width > narrowest:
         raise UsageError(
             f"--format {layout.format} has rows of {width:,} tokens, and a source has only {narrowest:,}. "
             "Use a store of that source, and open it without row_len."
         )
+    _refuse_to_cut_ends(train, width)
     return layout, width
 
 
-def _split(mixture: Mixture, budget: int, width: int, layout: OutputLayout, folder: str) -> TokenizedSplit:
+def _refuse_to_cut_ends(mixture: Mixture, width: int) -> None:
+    for name, rows in blend_of(mixture).rows.items():
+        if rows.geometry.row_len > width and (rows.data.row_ends is not None or rows.data.mask is not None):
+            raise UsageError(
+                f"These rows would hold {width:,} tokens, and those of {name!r} have "
+                f"{rows.geometry.row_len:,}, so conversations or whole documents would lose their last "
+                f"token. Add `row_len: {width}` to the mixture, or pass row_len={width} to open. If that "
+                "source is packed already, use a store of it."
+            )
+
+
+def _split(
+    mixture: Mixture, budget: int | None, width: int, layout: OutputLayout, folder: str
+) -> TokenizedSplit:
     order, data = blend_of(mixture).order_of_rows(layout.seed)
-    count = min(-(-budget // mixture.seq_len), order.end)
+    count = order.end if budget is None else min(-(-budget // mixture.seq_len), order.end)
     rows = MixedRows(order, data, count, width, layout.pack == "best-fit")
     with_bounds = layout.needs_bounds or layout.spec.holds_bounds or rows.is_best_fit
     return mixed_split(
@@ -277,7 +303,7 @@ def _split(mixture: Mixture, budget: int, width: int, layout: OutputLayout, fold
     )
 
 
-def _warn_of_losses(split: TokenizedSplit, mixture: Mixture, notices: Notices) -> None:
+def _warn_of_losses(split: TokenizedSplit, mixture: Mixture, layout: OutputLayout, notices: Notices) -> None:
     if split.counts.tokens["truncated"]:
         notices.add(
             f"These rows hold {mixture.seq_len:,} tokens, so each loses the one more that its source has for "
@@ -288,7 +314,20 @@ def _warn_of_losses(split: TokenizedSplit, mixture: Mixture, notices: Notices) -
             "The padding of best-fit rows is stored as tokens that the loss mask leaves out: "
             f"{split.counts.seen['masked_padding']:,}."
         )
-    if mixture.phases:
+    for name, rows in blend_of(mixture).rows.items():
+        if rows.data.mask is not None and not rows.is_packed:
+            notices.add(
+                f"The conversations of {name!r} are cut wherever a row ends, so some answers lose their "
+                "questions. To keep them whole, give that source `pack: best-fit`."
+            )
+    if layout.format == _SHUFFLES_DOCUMENTS:
         notices.add(
-            "The phases hold only for a trainer that reads these rows in order. Switch its shuffling off."
+            "Megatron-LM, GPT-NeoX and MaxText would take the pieces of these rows for documents, and "
+            "shuffle and join them, so that neither rows nor phases hold. For those, convert each source, "
+            "and mix them in the trainer's config."
+        )
+    elif mixture.phases:
+        notices.add(
+            "The phases hold only for a trainer that reads these rows in order. One that shuffles them, or "
+            "draws random windows, gets the overall shares alone."
         )
