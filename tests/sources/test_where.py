@@ -1,7 +1,11 @@
 """`--where` against a plain loop, on every input format."""
 
+import datetime
+import json
 import random
 
+import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.inspection import run
@@ -117,3 +121,51 @@ def test_a_dry_run_estimates_the_share_and_verify_finds_the_rest(tmp_path):
     assert "25.0% of" in run("build", source, "--tokenizer", gpt2(), "--where", "score == 0", "--dry-run").out
     tokenmill.build(source, tmp_path / "out", tokenizer="qwen3", where="score > 0", split_by="score")
     assert run("verify", tmp_path / "out", "--against-source", tmp_path / "in").status == 0
+
+
+def kept(folder, inputs, where):
+    return "".join(build(folder, inputs, gpt2(), where=where, eod="none", force=True).texts())
+
+
+@pytest.mark.parametrize("kind", ["parquet", "table", "pandas", "pandas-arrow"])
+def test_a_narrow_float_on_the_threshold_is_the_number_that_was_written(tmp_path, kind):
+    scores = pa.array([0.7, 0.9, 0.5], pa.float32())
+    table = pa.table({"text": list("abc"), "s": scores, "meta": pa.StructArray.from_arrays([scores], ["s"])})
+    pq.write_table(table, tmp_path / "in.parquet")
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype if kind == "pandas-arrow" else None)
+    inputs = {"parquet": tmp_path / "in.parquet", "table": table}.get(kind, frame)
+    assert [kept(tmp_path, inputs, where) for where in ("s >= 0.7", "s == 0.9")] == ["ab", "b"]
+    if inputs is not frame:  # pandas widens nested numbers itself
+        assert kept(tmp_path, inputs, "meta.s >= 0.7") == "ab"
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "jsonl"])
+def test_dates_are_compared_as_times_however_they_are_stored(tmp_path, kind):
+    times = [datetime.datetime(2024, 1, 1, 12), datetime.datetime(2024, 1, 2), datetime.datetime(2024, 1, 3)]
+    if kind == "jsonl":
+        times = ["2024-01-01T12:00:00Z", "2024-01-02T02:00:00+02:00", "2024-01-03"]
+    records = [{"text": text, "t": t, "u": times[1]} for text, t in zip("abcd", [*times, None], strict=True)]
+    expected = {
+        't >= "2024-01-01 18:00:00"': "bc",
+        't <= "2024-01-02"': "ab",
+        't in ["2024-01-02", "2024-01-03T00:00"]': "bc",
+        "t < u": "a",
+    }
+    assert {where: kept(tmp_path, saved(tmp_path, records, kind), where) for where in expected} == expected
+
+
+def test_an_ambiguous_date_is_a_bad_line(tmp_path):
+    with pytest.raises(TokenmillError, match=r"line 1: the field 't' is '01/02/2024'.*2024-01-31"):
+        kept(tmp_path, [{"text": "a", "t": "01/02/2024"}], 't >= "2024-01-01"')
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "csv", "written"])
+def test_lists_and_whole_numbers_in_cells_give_what_typed_values_give(tmp_path, kind):
+    tags = {"a": ["aftermath"], "b": ["it's", "math"], "[]": []}
+    records = [
+        {"text": text, "tags": json.dumps(own) if kind == "written" else own, "x": 1.0, "y": len(own)}
+        for text, own in tags.items()
+    ]
+    source = saved(tmp_path, records, kind.replace("written", "csv"))
+    expected = {'"math" in tags': "b", "len(tags) > 0": "ab", "x == y": "a", "len(text) == 2": "[]"}
+    assert {where: kept(tmp_path, source, where) for where in expected} == expected

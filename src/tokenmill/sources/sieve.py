@@ -6,6 +6,7 @@ import decimal
 import json
 import math
 import numbers
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,15 +17,18 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import UsageError
 from tokenmill.options import ReadOptions
-from tokenmill.sources.keys import Field, listed
+from tokenmill.sources.keys import Field, fold, listed
 from tokenmill.sources.mapping import look_up
 from tokenmill.sources.shapes import BadRecord, kind_of
 from tokenmill.sources.types import FieldSurvey
-from tokenmill.sources.where import ARROW_TYPES, Operand, Reading, parse_where, spelled
+from tokenmill.sources.where import ARROW_TYPES, Operand, Reading, moment, parse_where, spelled
 
 MOST_VALUE_CHARACTERS = 200  # for --split-by
-_NULL_NUMBERS = frozenset({"", "na", "n/a", "#n/a", "null", "none", "\\n"})
+_NULLS = frozenset({"", "na", "nat", "n/a", "#n/a", "null", "none", "\\n"})
 _FLAGS = {"true": True, "false": False, "1": True, "0": False, "": None}
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+_WRITTEN_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED.pattern})[\s,]*)*\]")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +67,7 @@ def judge(records: Sequence[Any], text_field: Field, options: ReadOptions) -> Ve
     problems: dict[int, str] = {}
     is_filtered = np.zeros(len(records), bool)
     if options.where and records:
-        is_filtered = _filter(options.where, columns, len(records), problems)
+        is_filtered = _filter(options.where, columns, ".".join(text_field), len(records), problems)
     values: list[str | None] = [None] * len(records)
     for at, value in enumerate(columns[options.split_by] if options.split_by else ()):
         try:
@@ -94,7 +98,7 @@ def _plain(value: Any) -> Any:
     if type(value) is str:
         return value if value.isascii() else value.encode(errors="replace").decode()
     if isinstance(value, np.generic):
-        value = value.item()
+        value = float(str(value)) if isinstance(value, np.floating) else value.item()
     if isinstance(value, float | decimal.Decimal):
         return None if math.isnan(value) else float(value)
     if isinstance(value, datetime.date | datetime.time):
@@ -103,14 +107,17 @@ def _plain(value: Any) -> Any:
 
 
 def _filter(
-    where: str, columns: dict[str, list[Any]], count: int, problems: dict[int, str]
+    where: str, columns: dict[str, list[Any]], text_field: str, count: int, problems: dict[int, str]
 ) -> NDArray[np.bool_]:
     condition, table = parse_where(where), {"index": pa.array(np.arange(count))}
     for number, operand in enumerate(condition.operands):
         cells = []
+        wants_list = operand.reading in (Reading.CONTAINS, Reading.LENGTH)
+        may_be_written = wants_list and fold(operand.field) not in ("text", fold(text_field))
         for at, value in enumerate(columns[operand.field]):
             try:
-                cells.append(None if value is None else _read(value, operand))
+                held = _written_list(value) if may_be_written else value
+                cells.append(None if held is None else _read(held, operand))
             except (ValueError, KeyError, OverflowError):
                 cells.append(None)
                 problems.setdefault(at, _mismatch(value, operand))
@@ -121,10 +128,22 @@ def _filter(
     return is_filtered
 
 
+def _written_list(value: Any) -> Any:
+    """Read a list of texts as a CSV cell holds it, in JSON or as pandas writes it. All else stays."""
+    if isinstance(value, str) and _WRITTEN_LIST.fullmatch(value):
+        with contextlib.suppress(ValueError):
+            return [json.loads(item) if item[0] == '"' else item[1:-1] for item in _QUOTED.findall(value)]
+    return value
+
+
 def _read(value: Any, operand: Operand) -> Any:
     reading, is_text, is_nested = operand.reading, isinstance(value, str), isinstance(value, list | dict)
-    if reading is Reading.NUMBER and (is_text or isinstance(value, numbers.Real)):
-        number = math.nan if is_text and value.strip().lower() in _NULL_NUMBERS else float(value)
+    if reading in (Reading.MOMENT, Reading.QUANTITY) and is_text:
+        seconds = moment(value)
+        if seconds is not None or value.strip().lower() in _NULLS:
+            return seconds
+    if reading in (Reading.NUMBER, Reading.QUANTITY) and (is_text or isinstance(value, numbers.Real)):
+        number = math.nan if is_text and value.strip().lower() in _NULLS else float(value)
         return None if math.isnan(number) else number
     if reading is Reading.TEXT and is_text:
         return value
@@ -133,7 +152,7 @@ def _read(value: Any, operand: Operand) -> Any:
     if reading is Reading.FLAG and not is_nested:
         return _FLAGS[spelled(value).strip().lower()]
     if reading is Reading.SPELLING and not is_nested:
-        return spelled(value)
+        return whole[1] if is_text and (whole := _WHOLE_NUMBER.fullmatch(value)) else spelled(value)
     if reading is Reading.CONTAINS and (is_text or is_nested):
         return operand.sought in (value if is_text else map(spelled, value))
     if reading is Reading.PRESENCE:

@@ -1,8 +1,11 @@
 """`--where`: a condition in Python's syntax, as an Arrow expression. Nothing in it is executed."""
 
 import ast
+import contextlib
+import datetime
 import functools
 import operator
+import re
 from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
@@ -15,6 +18,7 @@ from tokenmill.errors import UsageError
 _EXAMPLE = "score >= 3 and lang in ['en', 'de']"
 _MOST_TESTS = 500
 _EXACT = 1 << 53  # a float holds every whole number below this
+_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d")
 _WORDS = {"null": None, "none": None, "true": True, "false": False}
 _EQUALITY: dict[type, Callable[[Any, Any], Any]] = {ast.Eq: operator.eq, ast.NotEq: operator.ne}
 _ORDER: dict[type, Callable[[Any, Any], Any]] = {
@@ -29,6 +33,8 @@ class Reading(Enum):
     """What a field is read as. The other side of its comparison decides, since CSV has no types."""
 
     NUMBER = "a number"
+    MOMENT = "a date or time, written like 2024-01-31 18:00:00"
+    QUANTITY = "a number or a date"  # where the other side is a field too
     TEXT = "text"
     FLAG = "true or false"
     SPELLING = "a single value"  # of any type, spelled so that equal values are equal texts
@@ -39,6 +45,8 @@ class Reading(Enum):
 
 ARROW_TYPES = {
     Reading.NUMBER: pa.float64(),
+    Reading.MOMENT: pa.float64(),
+    Reading.QUANTITY: pa.float64(),
     Reading.LENGTH: pa.float64(),
     Reading.TEXT: pa.large_string(),
     Reading.SPELLING: pa.large_string(),
@@ -129,6 +137,8 @@ def _reading(values: list[Any], whole: ast.expr, *, is_ordered: bool) -> Reading
         if is_ordered:
             raise _refusal(whole, "the number is too large to put in order exactly")
         return Reading.SPELLING
+    if kinds == {str} and None not in map(moment, values):
+        return Reading.MOMENT
     return (
         {float: Reading.NUMBER, bool: Reading.FLAG, str: Reading.TEXT}[kinds.pop()]
         if kinds
@@ -136,7 +146,18 @@ def _reading(values: list[Any], whole: ast.expr, *, is_ordered: bool) -> Reading
     )
 
 
+def moment(text: str) -> float | None:
+    """Return the seconds since 1970 of an ISO date or time, which is in UTC unless it names an offset."""
+    if _DATE.match(text):
+        with contextlib.suppress(ValueError):
+            time = datetime.datetime.fromisoformat(text.strip().removesuffix(" UTC"))
+            return time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp()
+    return None
+
+
 def _as_read(value: Any, reading: Reading) -> Any:
+    if reading is Reading.MOMENT:
+        return moment(value)
     return spelled(value) if reading is Reading.SPELLING else float(value) if type(value) is int else value
 
 
@@ -185,8 +206,10 @@ class _Compiler:
             column = self._column(right if literals[0] else left, Reading.PRESENCE)
             return column.is_null() if kind in (ast.Is, ast.Eq) else column.is_valid()
         reading = _reading(values, whole, is_ordered=kind in _ORDER)
-        if not values and (kind in _ORDER or _measured(left) or _measured(right)):
+        if not values and (_measured(left) or _measured(right)):
             reading = Reading.NUMBER
+        elif not values and kind in _ORDER:
+            reading = Reading.QUANTITY
         sides = [
             pc.scalar(_as_read(literal.value, reading)) if literal else self._column(node, reading)
             for node, literal in zip((left, right), literals, strict=True)

@@ -33,6 +33,7 @@ from tokenmill.sources.types import FileLayout, InputFile
 
 ARROW_FILE_MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+_NARROW_FLOATS = {pa.float32().id: np.float32, pa.float16().id: np.float16}
 
 
 @contextlib.contextmanager
@@ -54,6 +55,8 @@ def _as_written(value: Any, kind: pa.DataType) -> Any:
     """Undo what a table does to JSON: above all, each object gets the keys of the others, as nulls."""
     if value is None:
         return None
+    if isinstance(value, float) and kind.id in _NARROW_FLOATS:
+        return float(str(_NARROW_FLOATS[kind.id](value)))  # 0.7, which widened is 0.699999988
     if pa.types.is_struct(kind):
         return {
             key: _as_written(item, kind.field(index).type)
@@ -76,10 +79,11 @@ def _consulted_values(rows: pa.RecordBatch, layout: FileLayout) -> list[dict[str
     for key, column in zip(rows.schema.names, rows.columns, strict=True):
         if any(leads_to(key, name) for name in names):
             kind = column.type
+            is_changed = kind.num_fields or kind.id in _NARROW_FLOATS
             # As bytes, so that invalid UTF-8 is one row's fault.
             values = (column.cast(pa.large_binary()) if kind in TEXT_TYPES else column).to_pylist()
             for record, value in zip(records, values, strict=True):
-                record[key] = _as_written(value, kind) if kind.num_fields else value
+                record[key] = _as_written(value, kind) if is_changed else value
     return records
 
 

@@ -37,7 +37,7 @@ def _items(items: Any) -> Iterator[Any]:
     elif library == "pandas" and hasattr(items, "columns"):
         # To iterate over a data frame would give the names of its columns.
         names = list(items.columns)
-        for row in items.itertuples(index=False):
+        for row in _with_wide_floats(items).itertuples(index=False):
             record = _copy(dict(zip(names, row, strict=True)))
             # Lists are arrays where the frame came from a table.
             yield {
@@ -52,6 +52,16 @@ def _items(items: Any) -> Iterator[Any]:
             yield {key: _without_nulls(value) for key, value in record.items()} if is_record else record
     else:
         yield from map(_copy, items)
+
+
+def _with_wide_floats(frame: Any) -> Any:
+    """Widen narrow floats by way of text, so that 0.7 does not become 0.699999988."""
+    frame = frame.copy(deep=False)
+    for at, dtype in enumerate(frame.dtypes):
+        if dtype.kind == "f" and getattr(dtype, "itemsize", 8) < 8:
+            narrow = frame.iloc[:, at].to_numpy(f"f{dtype.itemsize}", na_value=np.nan)
+            frame.isetitem(at, narrow.astype(str).astype(float))
+    return frame
 
 
 def _without_nulls(value: Any) -> Any:
