@@ -159,3 +159,75 @@ def test_a_bad_benchmark_stops_the_build_before_it_begins(tmp_path, lines, messa
     with pytest.raises(TokenmillError, match=message):
         build(tmp_path, iter(["Text."]), decontaminate=write_jsonl(tmp_path / "quiz.jsonl", lines))
     assert not (tmp_path / "out").exists()
+
+
+def sentences(seed, count, length=20):
+    chance = random.Random(seed)
+    return [" ".join(words(chance, length)) for _ in range(count)]
+
+
+@pytest.mark.parametrize("count", [3, 50])
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda stock, own: {"instruction": stock, "input": own},
+        lambda stock, own: {"instruction": stock, "text": own},
+        lambda stock, own: {"system_prompt": stock, "question": own},
+        lambda stock, own: {"prompt": stock, "problem_statement": own},
+        lambda stock, own: {"question": own, "answer": stock},
+        lambda stock, own: {"messages": [{"role": "user", "content": text} for text in (stock, own)]},
+    ],
+)
+def test_a_whole_field_that_items_share_neither_condemns_nor_hides_them(tmp_path, record, count):
+    stock, *own = sentences(2, count + 1)
+    items = [record(stock, text) for text in own]
+    assert found(tmp_path, items, [f"{stock} Something else.", *own]) == [False] + [True] * count
+
+
+def test_a_question_that_recurs_with_other_answers_keys_or_instructions_is_still_found(tmp_path):
+    questions, others = sentences(3, 10), sentences(4, 60)
+    for items in (
+        [{"question": questions[n // 6], "answer": others[n]} for n in range(60)],
+        [{"question": questions[n // 6], "key": f"k-{n}"} for n in range(60)],
+        [{"question": questions[n // 6], "instruction": others[n % 6]} for n in range(60)],
+    ):
+        assert all(found(tmp_path, items, questions))
+
+
+def test_variants_of_a_question_do_not_cancel_it(tmp_path):
+    questions, templates = sentences(5, 60), sentences(6, 8)
+    items = [{"prompt": f"{template} {question}"} for template in templates for question in questions]
+    assert found(tmp_path, items, [*templates, *questions]) == [False] * 8 + [True] * 60
+
+    plain = saved(tmp_path, [{"question": FERRY}], name="plain")
+    varied = saved(tmp_path, [{"question": f"{FERRY} {tail}"} for tail in ["", *templates]], name="varied")
+    for paths in ([plain, varied], [varied, plain]):
+        benchmarks = read_benchmarks(list(map(str, paths)), Notices())
+        (match,) = benchmarks.index.find(Texts.from_strings([FERRY]))
+        assert benchmarks.describe(match)["benchmark"] == "plain.jsonl"
+
+
+def test_an_instruction_that_many_small_benchmarks_share_condemns_nothing(tmp_path):
+    instruction, *own = sentences(7, 51)
+    paths = [str(saved(tmp_path, [{"prompt": f"{instruction} {q}"}], name=q[:17])) for q in own]
+    matches = read_benchmarks(paths, Notices()).index.find(Texts.from_strings([instruction, *own]))
+    assert (matches["stop"] > 0).tolist() == [False] + [True] * 50
+
+
+@pytest.mark.parametrize("header", ["premise,hypothesis\n", "Frage,Antwort\n", "inputs,targets\n", ""])
+def test_a_csv_benchmark_with_any_header_or_none(tmp_path, header):
+    questions = sentences(8, 4)
+    (path := tmp_path / "quiz.csv").write_text(header + "".join(f"{question},B\n" for question in questions))
+    benchmarks = read_benchmarks([str(path)], Notices())
+    assert benchmarks.index.find(Texts.from_strings(questions))["stop"].all()
+    assert (benchmarks.counts["quiz.csv"]["items"], benchmarks.counts["quiz.csv"]["too_short"]) == (4, 0)
+
+
+def test_items_on_one_line_of_json_are_counted_each(tmp_path):
+    (path := tmp_path / "quiz.json").write_text(json.dumps([{"question": q} for q in sentences(9, 5)]))
+    assert read_benchmarks([str(path)], Notices()).counts["quiz.json"]["too_short"] == 0
+
+
+def test_turkish_capitals_are_the_same_letters(tmp_path):
+    question = "Değirmenci kırk sekiz çuval unun yarısını sattıysa ambarında kaç çuval kalır?"
+    assert found(tmp_path, [{"question": question}], [question.upper()]) == [True]

@@ -1,7 +1,5 @@
-"""Reading benchmarks in any input format, and choosing which of their fields to look for."""
+"""Reading benchmarks in any input format, and accounting for their items."""
 
-import functools
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,22 +11,18 @@ import xxhash
 from tokenmill import sources, storage
 from tokenmill.dataset.columns import Array
 from tokenmill.decontamination import folding, index
+from tokenmill.decontamination.parts import parts_of, sought_parts, stock_texts
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.progress import Notices
-from tokenmill.sources.content import METADATA_NAME, QUESTION_NAME
-from tokenmill.sources.keys import fold, listed
-from tokenmill.sources.shapes import is_message
+from tokenmill.sources.keys import listed
 from tokenmill.values import short_names
-
-_OTHER_QUESTION_NAME = re.compile(r"stem|turns|sentence\d?|premise|hypothesis")
-_ANSWER_NAME = re.compile(r"(.*_)?(answer|solution|response|completion|output|target|explanation)(_?text)?")
-_DEEPEST = 4
 
 
 class _Item(NamedTuple):
     text: str
     is_question: bool
     benchmark: str
+    record: int  # its number in the benchmark, since a line of JSON may hold many
     file: str
     line: int
     field: str
@@ -51,47 +45,6 @@ class Benchmarks:
         }
 
 
-def _strings(value: Any, field: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
-    if isinstance(value, str | bytes):
-        yield field or ("text",), value if isinstance(value, str) else value.decode(errors="replace")
-    elif len(field) > _DEEPEST:
-        return
-    elif is_message(value):
-        role = fold(value.get("role", value.get("from")))
-        if name := {"user": "question", "human": "question", "assistant": "answer", "gpt": "answer"}.get(
-            role
-        ):
-            for inner, text in _strings(value.get("content", value.get("value"))):
-                yield from [((*field, name), text)] * (inner[-1] != "type")
-    elif isinstance(value, dict):
-        for key, inner in value.items():
-            if isinstance(inner, str):
-                yield (*field, str(key)), inner
-            else:
-                yield from _strings(inner, (*field, str(key)))
-    elif isinstance(value, list):
-        for inner in value:
-            yield from _strings(inner, field)
-
-
-@functools.lru_cache(maxsize=1024)
-def _role(field: tuple[str, ...]) -> str:
-    # In {"question": {"text": ...}} it is the outer key that tells.
-    name = fold(field[-2] if field[1:] and fold(field[-1]) == "text" else field[-1]).replace(" ", "_")
-    if QUESTION_NAME.fullmatch(name) or _OTHER_QUESTION_NAME.fullmatch(name):
-        return "question"
-    return "answer" if _ANSWER_NAME.fullmatch(name) else "label" if METADATA_NAME.fullmatch(name) else "other"
-
-
-def _parts(record: Any) -> list[tuple[str, str, bool]]:
-    """Return the fields to look for. Beside a question, the rest may be a passage that anyone has quoted."""
-    found = [(field, text, _role(field)) for field, text in _strings(record) if text.strip()]
-    asking = "question" if any(role == "question" for *_, role in found) else "other"
-    return [
-        (".".join(field), text, role == asking) for field, text, role in found if role in (asking, "answer")
-    ]
-
-
 def _records(path: str) -> Iterator[tuple[str, int, Any]]:
     options = sources.ReadOptions(whole_records=True)
     inputs = sources.find_inputs({"test": path}, options)
@@ -111,43 +64,58 @@ def _records(path: str) -> Iterator[tuple[str, int, Any]]:
                     )
 
 
+def _read_items(name: str, path: str, room: int) -> tuple[list[_Item], int, int]:
+    """Return a benchmark's items, how many records it has, and the bytes of their text."""
+    places, records, size = [], [], 0
+    for file, line, record in _records(path):
+        places.append((file, line))
+        records.append(parts_of(record))
+        size += sum(len(part.text.encode(errors="replace")) + 1 for part in records[-1])
+        if size > room:
+            raise UsageError(
+                f"--decontaminate takes {index.MOST_LETTERS // 10**6} MB of text, and with {name} there is "
+                "more. Give it only the benchmarks' test sets."
+            )
+    stock = stock_texts(records)
+    items = [
+        _Item(part.text.encode(errors="replace").decode(), asks, name, number, *places[number], part.field)
+        for number, parts in enumerate(records)
+        for part, asks in sought_parts(parts, stock)
+    ]
+    return items, len(records), size
+
+
 def read_benchmarks(paths: Sequence[str], notices: Notices) -> Benchmarks:
     """Index the benchmarks. Each path is one, of as many files as it names."""
-    items, records, size = [], Counter[str](), 0
-    names = short_names(paths)
-    for name, path in zip(names, paths, strict=True):
-        for file, line, record in _records(path):
-            records[name] += 1
-            for field, text, is_question in _parts(record):
-                items.append(
-                    _Item(text.encode(errors="replace").decode(), is_question, name, file, line, field)
-                )
-                size += len(items[-1].text.encode()) + 1
-            if size > index.MOST_LETTERS:
-                raise UsageError(
-                    f"--decontaminate takes {index.MOST_LETTERS // 10**6} MB of questions and answers, and "
-                    f"with {name} there is more. Give it only the benchmarks' test sets."
-                )
+    items, records, room = [], {}, index.MOST_LETTERS
+    for name, path in dict(zip(short_names(paths), paths, strict=True)).items():
+        own, records[name], size = _read_items(name, path, room)
+        items += sorted(own, key=lambda item: not item.is_question)
+        room -= size
     folded = index.fold_items([item.text for item in items])
     # An item that is given several times must not pass for wording that many share.
-    keys = [text.translate(None, folding.BREAKS) for text in folded]
-    firsts: dict[bytes, int] = {}
-    for at in sorted(range(len(items)), key=lambda at: not items[at].is_question):
-        firsts.setdefault(keys[at], at)
-    distinct = [items[at] for at in firsts.values()]
+    keys = [
+        (item.benchmark, text.translate(None, folding.BREAKS))
+        for item, text in zip(items, folded, strict=True)
+    ]
+    firsts: dict[tuple[str, bytes], int] = {}
+    for at, key in enumerate(keys):
+        firsts.setdefault(key, at)
+    distinct, texts = [items[at] for at in firsts.values()], [folded[at] for at in firsts.values()]
     are_questions = np.array([item.is_question for item in distinct], bool)
-    built = index.index_items([folded[at] for at in firsts.values()], are_questions)
+    sizes = list(Counter(item.benchmark for item in distinct).values())
+    built = index.index_items(texts, are_questions, sizes)
     is_indexed = dict(zip(firsts, built.is_indexed.tolist(), strict=True))
     indexed = [item for item, key in zip(items, keys, strict=True) if is_indexed[key]]
-    counts = {name: _count(name, records[name], indexed, notices) for name in names}
-    content = xxhash.xxh3_128(b"\0".join(folded[at] for at in firsts.values()) + are_questions.tobytes())
+    counts = {name: _count(name, count, indexed, notices) for name, count in records.items()}
+    content = xxhash.xxh3_128(b"\0".join(texts) + are_questions.tobytes() + str(sizes).encode())
     return Benchmarks(built, distinct, counts, content.hexdigest())
 
 
 def _count(name: str, records: int, indexed: list[_Item], notices: Notices) -> dict[str, Any]:
     own = [item for item in indexed if item.benchmark == name]
     fields = list(dict.fromkeys(item.field for item in own))
-    short = records - len({(item.file, item.line) for item in own if item.is_question})
+    short = records - len({item.record for item in own if item.is_question})
     if not records:
         raise TokenmillError(f"The benchmark {name} holds no item. Check what --decontaminate names.")
     if short:

@@ -49,6 +49,7 @@ def fold_character(character: str) -> bytes:
     """Return what a character becomes, in exactly as many bytes as it had."""
     size = len(character.encode(errors="surrogatepass"))
     parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
+    parts = parts.replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")  # its capital is a plain I
     return b"".join(map(_fold_part, parts))[:size].ljust(size, NOTHING)
 
 

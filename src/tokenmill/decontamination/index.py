@@ -16,10 +16,11 @@ from tokenmill.decontamination.folding import WORD
 from tokenmill.tokenizer.texts import Texts
 
 ENOUGH_WORDS, FEWEST_WORDS = 13, 8
-SHARED_FROM = 5  # wording that occurs so often among the items is nobody's own
+_SHARED_ANYWHERE_FROM = 50  # among all benchmarks together
 _STRIDE, _WINDOW = 8, 24
 _FEWEST_LETTERS = _WINDOW + _STRIDE - 1  # so many are sure to hold a window that is probed
 _PLACE_BITS = 28
+_PLACE_MASK = (1 << _PLACE_BITS) - 1
 MOST_LETTERS = (1 << _PLACE_BITS) - 2 * _STRIDE
 _SCAN_BYTES = 1 << 20
 _MIX = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93], np.uint64)
@@ -29,6 +30,14 @@ _ITEM_END, _DOCUMENT_END = b"\1", b"\0"
 
 # The item, and the stretch of its letters that a document holds. No match has `stop` 0.
 MATCH = np.dtype([("item", "<u4"), ("start", "<u4"), ("stop", "<u4")])
+
+
+def shared_from(items: int) -> int:
+    """Return how often wording must occur in a benchmark of this size to be nobody's own.
+
+    A few items can share an instruction, but a large benchmark may ask one question in several variants.
+    """
+    return min(max(items, 3), max(items // 20, 5), 11)
 
 
 def _eights(letters: bytes) -> Array:
@@ -79,7 +88,7 @@ class ItemIndex:
                 documents = first + np.searchsorted(starts, places, side="right") - 1
                 # Sorted so that the longest is written last, and the choice depends on the document alone.
                 documents, found = np.append(documents, documents), np.append(found, matches[documents])
-                order = np.lexsort((found["start"], found["item"], found["stop"] - found["start"]))
+                order = np.lexsort((found["start"], ~found["item"], found["stop"] - found["start"]))
                 matches[documents[order]] = found[order]
         return matches
 
@@ -92,11 +101,12 @@ class ItemIndex:
             passed = np.flatnonzero(self.sieve.take(words) & bits == bits)
             passed = passed[np.argsort(hashes[passed])]  # a search is quicker near the one before it
             keys = hashes[passed] >> _PLACE_BITS
-            slots = np.searchsorted(self.windows, keys << _PLACE_BITS)[:, None] + np.arange(SHARED_FROM - 1)
-            entries = self.windows.take(slots, mode="clip")
-            rows, columns = np.nonzero(entries >> _PLACE_BITS == keys[:, None])
+            lows = np.searchsorted(self.windows, keys << _PLACE_BITS)
+            counts = np.searchsorted(self.windows, keys << _PLACE_BITS | _PLACE_MASK) - lows
+            rows = np.repeat(np.arange(len(keys)), counts)
             if len(rows):
-                places = entries[rows, columns] & (1 << _PLACE_BITS) - 1
+                slots = np.arange(len(rows)) + (lows + counts - np.cumsum(counts))[rows]
+                places = self.windows[slots] & _PLACE_MASK
                 yield (first + passed[rows]) * _STRIDE, places.astype(np.int64)
 
     def _matches(self, letters: bytes) -> Iterator[tuple[Ints, Array]]:
@@ -187,7 +197,16 @@ def _words(items: Sequence[bytes]) -> tuple[bytes, Ints, Ints, Ints]:
     )
 
 
-def _windows(letters: bytes, item_starts: Ints) -> tuple[Array, Array]:
+def _frequent_places(windows: Array, count: int) -> Array:
+    """Return the places of the sorted windows that occur at least so often."""
+    firsts = np.flatnonzero(windows[: 1 - count] ^ windows[count - 1 :] <= _PLACE_MASK)
+    is_frequent = np.zeros(len(windows), bool)
+    for shift in range(count):
+        is_frequent[firsts + shift] = True
+    return windows[is_frequent] & _PLACE_MASK
+
+
+def _windows(letters: bytes, item_starts: Ints, sizes: Sequence[int]) -> tuple[Array, Array]:
     """Return the windows that are an item's own, sorted, and at which places a shared one starts."""
     eights = _eights(letters)
     keys = np.empty(len(eights) - 2 * _STRIDE, np.uint64)
@@ -197,26 +216,33 @@ def _windows(letters: bytes, item_starts: Ints) -> tuple[Array, Array]:
     is_inside = np.ones(len(keys), bool)
     is_inside[:_STRIDE] = is_inside[item_starts[-1] :] = False
     is_inside[np.maximum(item_starts[1:, None] - 1 - np.arange(_WINDOW), 0)] = False
-    keys = keys[is_inside]
-    keys.sort()
-    # Few items can share an instruction too.
-    reach = min(SHARED_FROM, max(len(item_starts) - 1, 3)) - 1
-    opens_run = keys[:-reach] ^ keys[reach:] < 1 << _PLACE_BITS
-    is_shared = np.zeros(len(keys), bool)
-    for shift in range(reach + 1):
-        is_shared[shift : shift + len(opens_run)] |= opens_run
-    starts_shared = np.zeros(len(letters), bool)
-    starts_shared[keys[is_shared] & (1 << _PLACE_BITS) - 1] = True
-    return keys[~is_shared], starts_shared
+    keys, starts_shared, first = keys[is_inside], np.zeros(len(letters), bool), 0
+    # Each benchmark is judged alone, so that another's variants of its questions do not cancel them.
+    for size, (start, stop) in zip(sizes, pairwise(item_starts[np.cumsum([0, *sizes])]), strict=True):
+        own = keys[first : first + np.count_nonzero(is_inside[start:stop])]
+        own.sort()
+        starts_shared[_frequent_places(own, shared_from(size))] = True
+        first += len(own)
+    if len(sizes) > 1:
+        keys.sort()
+        starts_shared[_frequent_places(keys, _SHARED_ANYWHERE_FROM)] = True
+    is_own = np.empty(len(keys), bool)
+    for first in range(0, len(keys), _SCAN_BYTES):
+        part = slice(first, first + _SCAN_BYTES)
+        is_own[part] = ~starts_shared[keys[part] & _PLACE_MASK]
+    return keys[is_own], starts_shared
 
 
-def index_items(items: Sequence[bytes], is_question: Array) -> ItemIndex:
-    """Index folded items. A question may be short, and anything else must give `ENOUGH_WORDS`."""
+def index_items(items: Sequence[bytes], is_question: Array, sizes: Sequence[int]) -> ItemIndex:
+    """Index the folded items of benchmarks of these `sizes`, one benchmark after another.
+
+    A question may be short, and anything else must give `ENOUGH_WORDS`.
+    """
     letters, word_starts, word_stops, weights = _words(items)
     item_starts = (
         np.flatnonzero(np.frombuffer(letters, np.uint8) == _ITEM_END[0])[_STRIDE - 1 :][: len(items) + 1] + 1
     )
-    windows, starts_shared = _windows(letters, item_starts)
+    windows, starts_shared = _windows(letters, item_starts, sizes)
     shared_before = np.append(np.int32(0), np.cumsum(starts_shared, dtype=np.int32))
     # A word is shared if shared windows cover both its ends.
     is_covered = np.append(shared_before[1:_WINDOW] > 0, shared_before[_WINDOW:] > shared_before[:-_WINDOW])

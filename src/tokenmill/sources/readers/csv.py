@@ -28,6 +28,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 _DOUBLED_QUOTE = re.compile(r'(?m)(^|\t)"[^"\t\n]*""[^\t\n]')
 _MAX_TITLE_ROWS = 20
 _MAX_REREAD_LINES = 20
+_LONGEST_NAME = 30
 _BAD_QUOTE = 'a quote in it is not closed, or not doubled. Write "" for a quote within a quoted cell.'
 
 Row = tuple[int, list[str] | str]  # its first line, and its cells or why it is rejected
@@ -165,6 +166,12 @@ def _inspect(start: FileStart, layout: FileLayout, options: ReadOptions) -> File
             raise source.fault("its first row cannot be read as the names of columns. Add a header row.")
         return layout
     header = dict.fromkeys(filter(None, dialect.columns), "")
+    if options.whole_records and not fields.is_named(header, options):
+        # A benchmark may have no header. A first row of short cells is nothing to look for, whichever it is.
+        if max(len(cell.encode(errors="replace")) for cell in dialect.columns) > _LONGEST_NAME:
+            names = tuple(f"column {number + 1}" for number in range(len(dialect.columns)))
+            dialect = replace(dialect, columns=names, header_line=dialect.header_line - 1)
+        return fields.choose([], replace(layout, dialect=dialect), source, options)
     # To guess where no name is known might take the first document for the header.
     if not (options.text_field or fields.is_named(header, options) or fields.has_label(dialect.columns)):
         raise source.fault(
