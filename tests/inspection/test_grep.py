@@ -48,3 +48,9 @@ def test_files_that_say_nothing(tmp_path):
     (match,) = matches(dataset, "believ", "--tokenizer", TOKENIZER)
     assert (match["document"], match["file"], match["match"]) == (None, None, "believ")
     assert tokenmill.open(dataset, eod=100257).documents.origin(0) is None
+
+
+def test_accents_match_whether_composed_or_not(tmp_path):
+    dataset = build(tmp_path, ["A caf\u00e9.", "A cafe\u0301.", "A cafe."])
+    for phrase in ("caf\u00e9", "cafe\u0301"):
+        assert [match["document"] for match in matches(dataset, phrase)] == [0, 1]

@@ -44,7 +44,7 @@ class Phrase:
 
 
 def compile_phrase(text: str, *, ignore_case: bool) -> Phrase:
-    """Match a phrase as typed, or composed, since many tokenizers compose accents."""
+    """Match a phrase as typed, or with its accents composed or decomposed, since they look the same."""
 
     def spellings(character: str) -> bytes:
         cases = (
@@ -65,7 +65,7 @@ def compile_phrase(text: str, *, ignore_case: bool) -> Phrase:
 
     if not 0 < len(text) <= _LONGEST_PHRASE:
         raise UsageError(f"Give a phrase of 1 to {_LONGEST_PHRASE:,} characters to look for.")
-    forms = dict.fromkeys([text, unicodedata.normalize("NFC", text)])
+    forms = dict.fromkeys([text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)])
     pattern = re.compile(b"|".join(b"".join(map(spellings, form)) for form in forms))
     return Phrase(pattern, ignore_case, 4 * max(map(len, forms)))
 
