@@ -52,10 +52,14 @@ SAME_AS_RIVER = {
         assistant([{"text": "The Tamar."}], loss_weight=1.0),
         system=[{"text": "Be brief."}],
     ),
+    "capitals": {
+        "Messages": [{"Role": f" {m['role'].title()}", "Content": m["content"]} for m in RIVER["messages"]]
+    },
     "blank tools": RIVER | {"tools": " "},
     "null tools": RIVER | {"tools": "null"},
 }
 SAME_AS_AGENT = {
+    "camel case": agent_with(assistant("", toolCalls=[call("tide", ELM)]), result("2 m"), tools=[TIDE]),
     "anthropic": agent_with(
         assistant([{"type": "tool_use", "id": "t", "name": "tide", "input": ELM}]),
         user([{"type": "tool_result", "tool_use_id": "t", "content": "2 m"}]),
@@ -124,8 +128,31 @@ def test_reasoning_before_a_call_is_trained_with_it(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "answer",
+    [
+        assistant("Low.", reasoning_content="", reasoning="Ebb. So low."),
+        assistant([{"type": "thinking", "thinking": " So low."}, *parts("Low.")], reasoning="Ebb."),
+        assistant(
+            [{"type": "thinking", "thinking": "Ebb. So low."}, *parts("Low.")], thinking="Ebb. So low."
+        ),
+    ],
+    ids=["beside an empty field", "field and part", "copied"],
+)
+def test_reasoning_in_several_places_is_trained_once(tmp_path, answer):
+    built = build(tmp_path, [chat(user("Tide?"), answer)])
+    assert built.trained() == [[f"<think>\nEbb. So low.\n</think>\n\nLow.{END}"]] and built.notices == []
+
+
+@pytest.mark.parametrize(
     "flag",
-    [{"loss": False}, {"loss_weight": 0.0}, {"train": False}, {"training": "false"}, {"masked": True}],
+    [
+        {"has_loss": 0},
+        {"loss": False},
+        {"loss_weight": 0.0},
+        {"train": False},
+        {"training": "false"},
+        {"masked": True},
+    ],
     ids=str,
 )
 def test_what_is_marked_as_untrained_is_context(tmp_path, flag):

@@ -1,10 +1,11 @@
 """Fields and files are accounted for: nothing that looks like content is left out without a word."""
 
 import gzip
+import json
 import logging
 
 import pytest
-from support.chat import assistant, chat, user
+from support.chat import assistant, chat, system, user
 from support.records import INPUT_FORMATS, build, saved
 from support.sources import write
 
@@ -54,6 +55,51 @@ def test_prose_that_first_appears_late_draws_one_warning_with_its_map(tmp_path, 
 def test_an_unread_field_that_looks_like_content_is_named(tmp_path, record, named):
     (notice,) = build(tmp_path, [record]).notices
     assert named in notice
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"text": PROSE}, "[].text'"),
+        ({"output": PROSE}, "[].output'"),
+        ({"reasoning_content": "Think.", "reasoning": PROSE}, "[].reasoning'"),
+        ({"tool_call": {"name": "tide", "arguments": {}}}, "[].tool_call.name'"),
+        ({"function_calls": "tide()"}, "[].function_calls'"),
+        ({"ignore": True}, '"train": false'),
+        ({"label": 0}, '"train": false'),
+    ],
+)
+@pytest.mark.parametrize("place", ["list", "JSON text", "completion", "mapped"])
+def test_an_unread_field_of_a_message_is_named_wherever_the_message_is(tmp_path, fields, named, place):
+    turns = [user("Hi"), assistant("Hello.", **fields)]
+    record, options = {
+        "list": ({"messages": turns}, {}),
+        "JSON text": ({"messages": json.dumps(turns)}, {}),
+        "completion": ({"prompt": turns[:1], "completion": turns[1:]}, {}),
+        "mapped": ({"log": {"turns": turns}}, {"map": {"messages": "{log.turns}"}}),
+    }[place]
+    (notice,) = build(tmp_path, [record], **options).notices
+    assert named in notice
+
+
+def test_copies_and_empty_alternatives_in_a_message_draw_no_warning(tmp_path):
+    answer = assistant(PROSE, text=PROSE, reasoning_content=PROSE, reasoning=PROSE, thinking="", label=True)
+    built = build(tmp_path, [chat(system(PROSE), user("Hi"), answer, system=PROSE, pii_masked=True)])
+    assert built.notices == [] and built.fields["unread"] == ["pii_masked"]
+
+
+@pytest.mark.parametrize("options", [{}, {"map": {"system": "Be long."}}])
+def test_a_system_prompt_that_a_system_message_overrides_is_reported(tmp_path, options):
+    record = chat(system("Be brief."), user("Hi"), assistant("Hello.")) | (
+        {} if options else {"system": "No"}
+    )
+    built = build(tmp_path, [record], **options)
+    assert "Be brief." in built.texts()[0] and "'system' was not read" in built.notices[0]
+
+
+def test_an_answer_beside_messages_is_mapped_as_their_completion(tmp_path):
+    (notice,) = build(tmp_path, [chat(user("Hi"), assistant("Yes?"), user("When?"), response=PROSE)]).notices
+    assert "--map prompt='{messages}' --map completion='{response}'" in notice
 
 
 @pytest.mark.parametrize(

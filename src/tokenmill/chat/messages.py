@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tokenmill.chat.tools import parse_call, without_nulls
+from tokenmill.sources.keys import fold
+from tokenmill.sources.message_keys import REASONING_KEYS, content_key, pair_keys, reasoning_key, respelled
 from tokenmill.sources.shapes import FLAGS, BadRecord, as_list, as_text, is_flagged, kind_of, parse_json
 
 Message = dict[str, Any]
@@ -14,12 +16,10 @@ ROLES = TOOL_ROLES | {"system", "developer", "user", "assistant"}
 UNTRAINED = "untrained parts"  # a message's key for the numbers of those
 _ROLE_ALIASES = {
     **dict.fromkeys(("human", "prompter"), "user"),
-    **dict.fromkeys(("gpt", "chatgpt", "bot", "model"), "assistant"),
+    **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai"), "assistant"),
     **dict.fromkeys(("observation", "function_response", "tool_response", "tool_result"), "tool"),
 }
 _CALL_ROLES = ("function_call", "tool_call")
-_PAIRS = (("human", "assistant"), ("user", "assistant"), ("input", "output"))
-_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _REASONING_PARTS = ("thinking", "reasoning")
 _THOUGHT_THEN_CALL = re.compile(
@@ -35,6 +35,7 @@ class ToolResult(NamedTuple):
 
 def parse_messages(turns: list[Any]) -> list[Message]:
     messages: list[Message] = []
+    has_old_calls = False
     for number, raw in enumerate(turns, 1):
         if not isinstance(raw, dict):
             raise BadRecord(f"message {number} is {kind_of(raw)}. Make it an object with role and content")
@@ -42,7 +43,8 @@ def parse_messages(turns: list[Any]) -> list[Message]:
         if len(raw) == 2 and type(raw.get("content")) is str and type(role) is str and role in ROLES:
             messages.append(raw)
             continue
-        for message in _spelled_out(without_nulls(raw)):
+        for message in _spelled_out(respelled(raw)):
+            has_old_calls |= bool(message.get("function_call"))
             is_call = message.get("role") == "tool_call"
             *results, message = _parse_message(message, number)
             # ms-swift writes each call as a message, after the text that goes with it.
@@ -50,7 +52,7 @@ def parse_messages(turns: list[Any]) -> list[Message]:
                 before = messages.pop()
                 message = before | {"tool_calls": [*before.get("tool_calls", ()), *message["tool_calls"]]}
             messages += [*results, message]
-    return _with_tool_role(messages) if any(raw.get("function_call") for raw in turns) else messages
+    return _with_tool_role(messages) if has_old_calls else messages
 
 
 def _can_join(before: Message, call: Message) -> bool:
@@ -68,22 +70,17 @@ def _with_tool_role(messages: list[Message]) -> list[Message]:
 
 def _spelled_out(message: Message) -> Iterator[Message]:
     """Yield the messages that an item of the list stands for, each with `role` and `content`."""
-    if "role" not in message and "from" not in message:
-        for asked, answered in _PAIRS:
-            if asked in message and answered in message:
-                if message.get("system"):
-                    yield {"role": "system", "content": message["system"]}
-                yield {"role": "user", "content": message[asked]}
-                yield {key: message[key] for key in FLAGS & message.keys()} | {
-                    "role": "assistant",
-                    "content": message[answered],
-                }
-                return
+    if pair := pair_keys(message):
+        if message.get("system"):
+            yield {"role": "system", "content": message["system"]}
+        yield {"role": "user", "content": message[pair[0]]}
+        flags = {key: message[key] for key in FLAGS & message.keys()}
+        yield flags | {"role": "assistant", "content": message[pair[1]]}
+        return
     if "role" not in message:
         message["role"] = message.pop("from", "user" if "parts" in message else None)
-    for key in ("value", "parts", "text"):
-        if key in message and "content" not in message:
-            message["content"] = message.pop(key)
+    if "content" not in message and (key := content_key(message)):
+        message["content"] = message.pop(key)
     yield message
 
 
@@ -95,6 +92,8 @@ def _parse_message(message: Message, number: int) -> list[Message]:
     if "function_call" in message:
         call = parse_json(message.pop("function_call"), f"function_call of message {number}")
         message["tool_calls"] = [*(message.get("tool_calls") or ()), call]
+    if field := reasoning_key(message):
+        message["reasoning_content"] = as_text(message[field], f"{field} of message {number}")
     results = _read_content(message, role, number) if "content" in message else []
     if results and not message["content"]:
         return results
@@ -104,11 +103,8 @@ def _parse_message(message: Message, number: int) -> list[Message]:
             raise BadRecord(f"message {number} has tool_calls. Only the assistant's may")
         if calls:
             message["tool_calls"] = [parse_call(call, number) for call in calls]
-    for field in _REASONING_FIELDS:
-        if field in message:  # templates read it under either name, and transformers fills in both
-            reasoning = as_text(message[field], f"{field} of message {number}")
-            message = {"thinking": reasoning, **message, "reasoning_content": reasoning}
-            break
+    if "reasoning_content" in message:  # templates read it under either name, and transformers fills in both
+        message["thinking"] = message.get("thinking") or message["reasoning_content"]
     if "content" not in message and "tool_calls" not in message:
         if "reasoning_content" not in message:
             raise BadRecord(f'message {number} has no content. Give it some, or ""')
@@ -139,7 +135,7 @@ def _read_call_turn(message: Message, number: int) -> None:
 
 
 def _parse_role(role: Any, number: int) -> str:
-    name = _ROLE_ALIASES.get(role.lower(), role.lower()) if isinstance(role, str) else None
+    name = _ROLE_ALIASES.get(fold(role), fold(role)) if isinstance(role, str) else None
     if name == "pretrain":
         raise BadRecord(
             f"message {number} is plain text. Read it with --map text='{{messages.{number - 1}.content}}'"
@@ -162,6 +158,7 @@ def _read_content(message: Message, role: str, number: int) -> list[Message]:
         message["content"] = as_text(content, f"the content of message {number}")
         return []
     texts: list[dict[str, str]] = []
+    thoughts: list[str] = []
     results: list[Message] = []
     for part in ({"text": item} if isinstance(item, str) else without_nulls(item) for item in content):
         kind = part.get("type") or "text"
@@ -176,16 +173,19 @@ def _read_content(message: Message, role: str, number: int) -> list[Message]:
         elif result := _tool_result(part, number):
             results.append(result)
         elif is_thought:
-            message["reasoning_content"] = message.get("reasoning_content", "") + _text_of(part, number, kind)
+            thoughts.append(_text_of(part, number, kind))
         else:
             if role == "assistant" and is_flagged(part):
                 message.setdefault(UNTRAINED, []).append(len(texts))
             texts.append({"type": "text", "text": _text_of(part, number)})
     message["content"] = texts or ""
+    if thoughts and message.get("reasoning_content") != "".join(thoughts):
+        message["reasoning_content"] = message.get("reasoning_content", "") + "".join(thoughts)
+        message.pop("thinking", None)
     if (
         texts
         and len(message.get(UNTRAINED, ())) == len(texts)
-        and not message.keys() & {"tool_calls", *_REASONING_FIELDS}
+        and not message.keys() & {"tool_calls", *REASONING_KEYS}
     ):
         del message[UNTRAINED]
         message["weight"] = 0

@@ -104,6 +104,8 @@ class Collector:
                 document = self._encode(text_of(record, field))
             if self._size - before > self._options.max_document_bytes:
                 raise BadRecord(too_long(self._options))
+            if self._layout.is_chat:
+                self.surveyor.add_conversation(document)
         except BadRecord as error:
             self.reject(line, str(error))
             return

@@ -21,6 +21,11 @@ _CONTENT_NAME = re.compile(
     "(.*_)?(contexts?|passages?|choices|options|reasoning|rationale|explanation|solution|answers?|responses?"
     "|input|output|instruction|question|prompt|completions?|system|chosen|rejected|cot|thoughts?|thinking)"
 )
+_TOOL_NAME = re.compile("functions|tools|(function|tool)_?calls?")
+_FLAG_NAME = re.compile(
+    "((is|has|do|should|no|skip|ignore|use_for)_)?"
+    "(train(ed|ing|able)?|loss|learn|mask(ed)?|ignored?|skip|supervised?)(_(on|loss|turn|flag))?"
+)
 _MEDIA_NAME = re.compile("(.*_)?(images?|img|audios?|videos?)(_(urls?|paths?|files?|bytes))?")
 _MEDIA = re.compile(r"(?i)data:(image|audio|video)/|\S+\.(png|jpe?g|gif|webp|wav|mp[34]|flac|ogg|webm)$")
 # Four words, or a run of a script that has no spaces.
@@ -36,14 +41,15 @@ class Content(Enum):
     PROSE = "text"
     MESSAGES = "a conversation"
     OBJECTS = "a list of objects"
+    TOOLS = "tools or calls to them"
     MEDIA = "an image, audio or video"
     FLAG = "a flag that says what to train on"
 
 
 def content_kind(field: Field, value: Any) -> Content | None:
     """Say what kind of content a field seems to hold. None: it is metadata, or empty."""
-    name = fold(field[-1])
-    if name in FLAGS and name not in LABELS and str(value).lower() in ("true", "false", "0", "0.0"):
+    name, is_in_message = fold(field[-1]), len(field) > 1 and field[0].endswith("[]")
+    if _is_flag(name, value, is_in_message=is_in_message):
         return Content.FLAG
     if not isinstance(value, str | bytes | list) or not value:
         return None
@@ -51,6 +57,8 @@ def content_kind(field: Field, value: Any) -> Content | None:
         any(_MEDIA_NAME.fullmatch(fold(key)) for key in field) and not METADATA_NAME.fullmatch(name)
     ) or _MEDIA_NAME.fullmatch(name):
         return Content.MEDIA
+    if is_in_message and _TOOL_NAME.fullmatch(fold(field[1])) and (len(field) == 2 or name == "name"):
+        return Content.TOOLS
     items = value[:_LOOKED_AT] if isinstance(value, list) else [value]
     if any(map(is_message, items)):
         return Content.MESSAGES
@@ -67,6 +75,12 @@ def content_kind(field: Field, value: Any) -> Content | None:
     if is_nested_prose or any(_PROSE.search(text) or _CONTENT_NAME.fullmatch(name) for text in texts):
         return Content.PROSE
     return None
+
+
+def _is_flag(name: str, value: Any, *, is_in_message: bool) -> bool:
+    if name in FLAGS:  # a record's label is likelier to be a class
+        return (is_in_message or name not in LABELS) and str(value).lower() in ("true", "false", "0", "0.0")
+    return bool(_FLAG_NAME.fullmatch(name)) and str(value).lower() in ("true", "false")
 
 
 def weight(value: Any, depth: int = 0) -> int:

@@ -26,6 +26,11 @@ class RecordShape:
     def name(self) -> str:
         return " and ".join(self.keys)
 
+    @property
+    def message_keys(self) -> tuple[str, ...]:
+        """The keys that may hold messages, in the conversation's order."""
+        return ("history",) * ("history" in self.optional_keys) + self.keys
+
 
 def kind_of(value: Any) -> str:
     kinds = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object"}
@@ -105,7 +110,7 @@ def _pair(asked: str, answered: str, *value_types: type) -> RecordShape:
 _PAIR_EXTRAS = {"instruction": ("input", "context"), "question": ("context",), "query": ("context",)}
 _USUAL_PAIRS = (("prompt", "completion"), ("question", "answer"), ("instruction", "output"))
 ASKED = ("instruction", "prompt", "question", "query", "problem", "input")
-_ANSWERED = ("response", "output", "completion", "solution", "answer")
+ANSWERED = ("response", "output", "completion", "solution", "answer")
 
 # The first that fits a record is its shape.
 SHAPES = (
@@ -113,7 +118,7 @@ SHAPES = (
     _turns_in("conversations", list, str),
     _turns_in("conversation", list),
     *(_pair(*keys, object) for keys in _USUAL_PAIRS),
-    *(_pair(*keys, str, list) for keys in itertools.product(ASKED, _ANSWERED) if keys not in _USUAL_PAIRS),
+    *(_pair(*keys, str, list) for keys in itertools.product(ASKED, ANSWERED) if keys not in _USUAL_PAIRS),
     _pair("human", "assistant", str),
     _pair("user", "assistant", str),
     _turns_in("contents", list),
@@ -125,7 +130,8 @@ TOOL_KEYS = ("tools", "functions")  # likewise
 # False or 0 in one of these means "do not train on this", in a record, a message or a part.
 TRAIN_FLAGS = frozenset({
     "weight", "loss", "loss_weight", "loss_scale", "loss_mask", "step_loss_mask", "compute_loss",
-    "train", "training", "trainable", "do_train", "learn",
+    "calculate_loss", "has_loss", "use_loss", "train", "training", "trainable", "is_trainable", "do_train",
+    "should_train", "learn",
 })  # fmt: skip
 SKIP_FLAGS = frozenset({"masked", "no_loss", "ignore_loss", "skip_loss"})  # and here, true does
 LABELS = frozenset({"label", "kto_tag"})  # only false counts, since 0 may be a class
@@ -184,11 +190,11 @@ def preference_advice(record: Record) -> str | None:
         return None
     shape = find_shape(record)
     turns = record[shape.keys[0]] if shape else None
-    if shape and not (isinstance(turns, list) and turns and _role_of(turns[-1]) in ("user", "human")):
+    if shape and not (isinstance(turns, list) and turns and role_of(turns[-1]) in ("user", "human")):
         return None
     asked = shape.keys[0] if shape else first_filled(record, ASKED)
     if isinstance(chosen, list) and (
-        not asked or (chosen and _role_of(chosen[0]) in ("system", "user", "human"))
+        not asked or (chosen and role_of(chosen[0]) in ("system", "user", "human"))
     ):
         flags = "--map messages='{chosen}'"
     elif asked:
@@ -199,5 +205,5 @@ def preference_advice(record: Record) -> str | None:
     return f"it is a preference pair. To train on the chosen answer, pass {flags}"
 
 
-def _role_of(message: Any) -> Any:
+def role_of(message: Any) -> Any:
     return message.get("role", message.get("from")) if isinstance(message, dict) else None

@@ -1,5 +1,6 @@
 """Accounting for fields: which were read, which were not, and which of those look like content."""
 
+import contextlib
 import re
 import shlex
 from typing import Any, NamedTuple
@@ -10,14 +11,11 @@ from tokenmill.sources.content import Content, content_kind, weight
 from tokenmill.sources.fields import conversation
 from tokenmill.sources.keys import Field, fold, key_like, leaves
 from tokenmill.sources.mapping import keeps, look_up
+from tokenmill.sources.message_keys import content_key, respelled, unread_fields
 from tokenmill.sources.types import MOST_FIELDS, FieldSurvey, FileLayout
 
-_MESSAGE_KEYS = shapes.FLAGS | {
-    "role", "from", "content", "value", "text", "parts", "name", "tool_calls", "tool_call_id",
-    "function_call", "reasoning_content", "reasoning", "thinking", "human", "user", "assistant", "system",
-    "input", "output",
-}  # fmt: skip
 _PART_OF_AN_ANSWER = re.compile("(.*_)?(reasoning|rationale|explanation|solution|cot|thoughts?|thinking)")
+_SKIP_WORD = re.compile("masked|no_|ignore|skip")
 _MOST_PLANS = 1000
 
 
@@ -27,7 +25,9 @@ class _Plan(NamedTuple):
     shape: tuple[str, ...]  # the keys of a conversation's shape, if it is read as one
     read: frozenset[Field]  # in lower case
     others: tuple[Any, ...]  # the keys that are not read whole
-    turns: Any  # the key of its messages, if they are a list
+
+
+_NO_PLAN = _Plan((), frozenset(), ())
 
 
 class Surveyor:
@@ -49,12 +49,34 @@ class Surveyor:
         for key in plan.others:
             if self._is_largest(key, record[key]):
                 self._look((), key, record[key], plan)
-        if plan.turns is not None and type(turns := record[plan.turns]) is list:
+
+    def add_conversation(self, record: Any) -> None:
+        """Look into the messages of a record, after --map has placed them."""
+        record = {"messages": record} if isinstance(record, list) else record
+        if not isinstance(record, dict) or not (shape := shapes.find_shape(record)):
+            return
+        listed = {key: turns for key in shape.message_keys if (turns := _messages(record, key, shape))}
+        for name, turns in listed.items():
             for message in turns:
                 if type(message) is dict and len(message) > 2:
-                    for key in sorted(message.keys() - _MESSAGE_KEYS, key=str):
-                        if self._is_largest((plan.turns, key), message[key]):
-                            self._look((f"{plan.turns}[]",), key, message[key], plan)
+                    for key, value in unread_fields(message).items():
+                        if self._is_largest((name, key), value):
+                            self._look((f"{name}[]",), key, value, _NO_PLAN)
+        if listed and len(record) > len(shape.keys):
+            self._note_second_system(record, next(iter(listed.values()))[0])
+
+    def _note_second_system(self, record: shapes.Record, first: Any) -> None:
+        key = shapes.first_filled(record, shapes.SYSTEM_KEYS)
+        if key is None or not isinstance(first, dict):
+            return
+        message = respelled(first)
+        is_system = fold(shapes.role_of(message)) == "system"
+        if is_system and message.get(content_key(message) or "") != record[key]:
+            warning = (
+                f"Some conversations begin with a system message of their own, so their field {key!r} "
+                "was not read. To use the field, remove that message."
+            )
+            self.survey += FieldSurvey(warnings=((f"second {key}", warning),))
 
     def _is_largest(self, key: Any, value: Any) -> bool:
         # Among flags and numbers, false and 0 are the telling ones.
@@ -85,8 +107,7 @@ class Surveyor:
             and (own := shapes.find_shape(folded))
         ):
             others = self._note_conversation(own, others)
-        turns = next((key for key in keys if shape and (fold(key),) == shape.keys), None)
-        plan = _Plan(shape.keys if shape else (), frozenset(lower), others, turns)
+        plan = _Plan(shape.keys if shape else (), frozenset(lower), others)
         if len(self._plans) < _MOST_PLANS:
             self._plans[keys] = plan
         return plan
@@ -123,10 +144,12 @@ class Surveyor:
         field = f"{{{name}}}"
         if kind is Content.MEDIA:
             return "Only text can be tokenized."
-        if kind is Content.FLAG and "[]" not in name:
+        if kind is Content.FLAG and "[]" in name:
+            return 'To keep a message from being trained, give it "train": false.'
+        if kind is Content.FLAG:
             return f"To leave out such records, pass --where {shlex.quote(_keeping(name))}."
         if "[]" in name:
-            return "Move it into the message's content or reasoning_content, unless the template reads it."
+            return "Unless the template reads it, move it into content, reasoning_content or tool_calls."
         if self._map:
             return f"To use it, put {field} in --map."
         if kind is Content.MESSAGES:
@@ -137,6 +160,8 @@ class Surveyor:
                 templates = {"prompt": prompt, "completion": rf"{field}\n\n{completion}"}
             else:
                 templates = {"prompt": rf"{prompt}\n\n{field}", "completion": completion}
+        elif plan.shape and fold(name) in shapes.ANSWERED:
+            templates = {"prompt": f"{{{plan.shape[0]}}}", "completion": field}
         elif plan.shape:
             templates = {"tools" if re.search("tool|function", name) else "system": field}
         else:
@@ -146,8 +171,16 @@ class Surveyor:
         )
 
 
+def _messages(record: shapes.Record, key: str, shape: shapes.RecordShape) -> list[Any]:
+    value = record.get(key)
+    if isinstance(value, str) and (key == "history" or len(shape.keys) == 1):
+        with contextlib.suppress(shapes.BadRecord, RecursionError):  # which rendering reports
+            value = shapes.parse_json(value, key)
+    return value if isinstance(value, list) else [value] * isinstance(value, dict)
+
+
 def _keeping(flag: str) -> str:
-    is_skip = fold(flag.rpartition(".")[2]) in shapes.SKIP_FLAGS
+    is_skip = bool(_SKIP_WORD.search(fold(flag.rpartition(".")[2])))
     return f"{flag} is None or {'not ' * is_skip}{flag}"
 
 
