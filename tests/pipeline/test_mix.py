@@ -271,3 +271,18 @@ def test_a_damaged_source_is_not_passed_on_and_no_source_is_overwritten(folder, 
         tokenmill.mix(mixture, tmp_path / "out", tokens="9K")
     with pytest.raises(TokenmillError, match="is being read"):
         tokenmill.mix(mixture, source, tokens="9K", force=True)
+
+
+@pytest.mark.slow
+def test_verify_does_not_take_the_ends_of_rows_for_leaked_documents(tmp_path):
+    texts = (f"Sack {number} of flour{' and more' * (number % 7)}." for number in range(3000))
+    tokenmill.build(texts, tmp_path / "text", tokenizer=gpt2(), split_ratios={"train": 0.5, "val": 0.5})
+    mixture = Mixture({"text": (tokenmill.open(tmp_path / "text", "train", 64), 1)})
+    tokenmill.mix(mixture, tmp_path / "run", tokens="20K", trainer="hf")
+    done = run("verify", tmp_path / "run")
+    assert done.returncode == 0 and "val: read" in done.stdout and "identical" not in done.stderr
+
+
+def test_convert_says_that_it_keeps_neither_rows_nor_phases(file, tmp_path):
+    tokenmill.mix(file, tmp_path / "run", tokens="9K")
+    assert "run mix again" in " ".join(tokenmill.convert(tmp_path / "run", tmp_path / "out").notices)

@@ -12,7 +12,7 @@ import numpy as np
 from tokenmill import storage
 from tokenmill.dataset.columns import Array
 from tokenmill.dataset.fingerprint import split_fingerprint
-from tokenmill.dataset.manifest import FileEntry
+from tokenmill.dataset.manifest import FileEntry, WrittenMix
 from tokenmill.dataset.split import OpenedSplit, Split
 from tokenmill.errors import TokenmillError
 from tokenmill.formats import FORMATS, sidecar
@@ -125,11 +125,11 @@ def _scan_options(inspected: InspectedDataset, split: OpenedSplit, eod: int | No
         separator=replace(split, eod=eod).separator,
         fingerprints=manifest is not None,
     )
-    if split.data.row_ends is not None and (manifest is None or manifest.splits[split.name].cut_documents):
+    mixed, has_rows = WrittenMix.of(manifest), split.data.row_ends is not None
+    if mixed or (has_rows and (manifest is None or manifest.splits[split.name].cut_documents)):
         # The pieces of a cut text count as documents there, and short ends are alike by chance.
-        scan_options = replace(
-            scan_options, shortest=min(_TELLING_PIECE, split.data.row_len or _TELLING_PIECE)
-        )
+        row_len = (mixed or split.data).row_len
+        scan_options = replace(scan_options, shortest=min(_TELLING_PIECE, row_len or _TELLING_PIECE))
     if tokenizer is None or (tokenizer.bos == eod and manifest is None):
         return scan_options
     # Where the BOS is also the separator, as in GPT-2, `--bos` rightly gives two in a row.

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from tokenmill import storage
 from tokenmill.dataset.boundaries import Separator
 from tokenmill.dataset.joining import join_splits, relocated
-from tokenmill.dataset.manifest import InputInfo, Manifest, TokenizerInfo
+from tokenmill.dataset.manifest import InputInfo, Manifest, TokenizerInfo, WrittenMix
 from tokenmill.dataset.split import CONVERSATION, Hints, OpenedSplit, Split
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats import FORMATS, choose_split, find_dataset, open_split
@@ -201,6 +201,11 @@ def _stream(
     if split.data.row_ends is not None and split.manifest and split.manifest.splits[split.name].cut_documents:
         notices.add(
             "Best-fit packing had cut the long documents of the source. Each piece is now a document."
+        )
+    if WrittenMix.of(split.manifest):
+        notices.add(
+            "`tokenmill mix` wrote the source as shuffled rows. Their pieces are now documents, and the "
+            "result does not record the rows' width or phases. To keep those, run mix again with this layout."
         )
     if eod is not None and split.manifest is None and _ends_otherwise(data, eod):
         notices.add(
