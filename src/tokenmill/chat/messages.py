@@ -104,7 +104,8 @@ def _parse_message(message: Message, number: int) -> list[Message]:
         if calls:
             message["tool_calls"] = [parse_call(call, number) for call in calls]
     if "reasoning_content" in message:  # templates read it under either name, and transformers fills in both
-        message["thinking"] = message.get("thinking") or message["reasoning_content"]
+        thinking = message.pop("thinking", None) or message["reasoning_content"]
+        message = {"thinking": thinking, **message}
     if "content" not in message and "tool_calls" not in message:
         if "reasoning_content" not in message:
             raise BadRecord(f'message {number} has no content. Give it some, or ""')
