@@ -164,8 +164,47 @@ def test_an_eos_after_the_last_turns_end_is_not_trained():
     assert trained(TWO, source=published_template("phi3")) == ["uno<|end|>", "dos<|end|>"]
 
 
+def test_a_marker_that_is_plain_text_ends_a_turn_as_a_control_token_would():
+    source = each("<|im_start|>{{ m.role }}\n{{ m.content }}{{ '<|im_end|>\n' if not loop.last }}")
+    assert trained(TWO, "openai-community/gpt2", source=source) == ["uno<|im_end|>", "dos<|endoftext|>"]
+
+
 def test_a_template_needs_no_generation_prompt():
     assert trained(TWO, source=published_template("mistral")) == [" uno<|im_end|>", " dos<|im_end|>"]
+
+
+@pytest.mark.parametrize("prompt", ["", "<reply>"])
+def test_a_header_that_the_template_always_appends_is_not_trained(prompt):
+    source = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+        "{% if m.role != 'assistant' %}{{ m.content }}"
+        "{% elif m.tool_calls %}<reply>{{ m.tool_calls[0].function.arguments|tojson }}<repo_name>"
+        "{% else %}<reply>{{ m.content }}</reply>{% endif %}<file_sep>{% endfor %}"
+        "<|im_start|>assistant\n{% if add_generation_prompt %}" + prompt + "{% endif %}"
+    )
+    record = chat(user("q"), assistant("", tool_calls=[call("f", {"a": 1})]), result("r"), assistant("b"))
+    own = "" if prompt else "<reply>"
+    assert trained(record, source=source) == [
+        own + '{"a": 1}<repo_name><file_sep>',
+        own + "b</reply><file_sep>",
+    ]
+
+
+def test_the_prompt_may_differ_from_an_answers_header_in_white_space():
+    source = chatml(prompt=" <|im_start|>assistant\n\n")
+    assert trained(TWO, source=source) == ["uno<|im_end|>", "dos<|im_end|>"]
+
+
+def test_what_closes_the_results_is_given_whatever_white_space_precedes_it():
+    source = each(
+        "{% if m.role == 'user' %}{{ m.content }}<|im_start|>"
+        "{% elif m.role == 'tool' %}<issue_start>{{ m.content }}<issue_comment>"
+        "{% else %}{{ '  <issue_closed>' if loop.previtem.role == 'tool' }}{{ m.content }}"
+        "{% for call in m.tool_calls %}{{ call.function.arguments|tojson }}{% endfor %}<|im_end|>{% endif %}",
+        "{{ '<issue_closed>' if messages[-1].role == 'tool' }}",
+    )
+    record = chat(user("q"), assistant("", tool_calls=[call("f", {"a": 1})]), result("r"), assistant("b"))
+    assert trained(record, source=source) == ['{"a": 1}<|im_end|>', "b<|im_end|>"]
 
 
 def test_without_an_end_of_turn_token_the_results_marker_ends_a_call():

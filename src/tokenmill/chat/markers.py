@@ -1,14 +1,17 @@
 """The text with which a template opens and closes the assistant's turns, learnt from skeletons."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from tokenmill.chat.capabilities import ASSISTANT, SYSTEM, TOOL, USER, Capabilities, attempt
 from tokenmill.chat.sandbox import Template
-from tokenmill.chat.skeleton import Slot, find_slots
+from tokenmill.chat.skeleton import MessageShape, Slot, find_slots
 
 # What looks like a marker. Under another model's tokenizer, a template's markers are no control tokens.
 _TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+
+_Show = Callable[..., str]  # renders a skeleton, as `attempt` does
 
 
 class UnmaskableError(Exception):
@@ -37,8 +40,13 @@ def learn_markers(
     `control` matches any control token, and `stops` are those known to end a turn.
     """
     atom = re.compile(rf"{control.pattern}|{_TAG.pattern}|\w+|.", re.DOTALL)
-    chat = attempt(template, *(USER, ASSISTANT) * 3)
-    opener, prefill = _learn_opener(template, capabilities, chat, atom)
+    trailer = _constant_prompt(template, atom, stops)
+
+    def show(*messages: MessageShape, prompt: bool = False) -> str:
+        return attempt(template, *messages, prompt=prompt).removesuffix("" if prompt else trailer)
+
+    chat = show(*(USER, ASSISTANT) * 3)
+    opener, prefill = _learn_opener(show, capabilities, chat, atom)
 
     middle, last = _after(chat, 1), _after(chat, 5).removesuffix(opener + prefill)
     if ending := _common_start(atom, middle, last).strip():
@@ -47,53 +55,67 @@ def learn_markers(
     else:
         closers = {_first_marker(middle, control), _first_marker(last, control)}
     open_ended = not last.strip()
-    if open_ended and (text := attempt(template, USER, ASSISTANT, SYSTEM)):
+    if open_ended and (text := show(USER, ASSISTANT, SYSTEM)):
         closers.add(_first_marker(_after(text, 1), control))
     markers = Markers(
         opener=opener, prefill=prefill, closers=frozenset(closers - {""}), open_ended=open_ended
     )
     return (
-        _add_tool_markers(markers, template, capabilities, control, atom, chat)
+        _add_tool_markers(markers, show, capabilities, control, atom, chat)
         if capabilities.arguments
         else markers
     )
 
 
+def _constant_prompt(template: Template, atom: re.Pattern[str], stops: frozenset[str]) -> str:
+    """Return the assistant's header, if the template ends with it even when no prompt is asked for."""
+    asked, chat = attempt(template, USER), attempt(template, *(USER, ASSISTANT) * 2)
+    if not asked:
+        return ""
+    rest, last = _after(asked, 0), _after(chat, 3)
+    # Nothing shows where the question's turn ends but a stop token, or else the first marker.
+    words = [match for match in atom.finditer(rest) if match[0].strip()]
+    end = next((word.end() for word in words if word[0] in stops), words[0].end() if words else 0)
+    prompt = rest[end:].lstrip()
+    opens_answer = _common_start(atom, prompt, _before(chat, 1)[len(rest) - len(prompt) :]).strip()
+    return prompt if opens_answer and last.endswith(prompt) and not _after(chat, 1).startswith(last) else ""
+
+
 def _learn_opener(
-    template: Template, capabilities: Capabilities, chat: str, atom: re.Pattern[str]
+    show: _Show, capabilities: Capabilities, chat: str, atom: re.Pattern[str]
 ) -> tuple[str, str]:
     if _before(chat, 1) != _before(chat, 3):
         raise UnmaskableError("it opens each of the assistant's turns differently")
     answers = [ASSISTANT._replace(reasoning="text"), *([capabilities.call] if capabilities.arguments else [])]
-    texts = [text for answer in answers if (text := attempt(template, USER, answer))]
+    texts = [text for answer in answers if (text := show(USER, answer))]
     leads = [_before(chat, 1), _before(chat, 5), *(_before(text, 1) for text in texts)]
-    asked, prompted = (attempt(template, USER, prompt=prompt) for prompt in (False, True))
+    asked, prompted = (show(USER, prompt=prompt) for prompt in (False, True))
     has_prompt = bool(prompted) and prompted != asked
     prompt = _after(prompted, 0) if has_prompt else ""
-    lead = _common_start(atom, *leads, *([prompt] if has_prompt else []))
-    user_end = _common_start(atom, lead, _after(asked, 0)) if asked else ""
-    if user_end == lead and _after(chat, 5) == lead:
-        # It always ends with the assistant's header, so only the next question shows where a turn ends.
-        shared = atom.findall(_common_start(atom, lead, _after(chat, 1)))
-        user_end = next((lead[: lead.index(word) + len(word)] for word in shared if word.strip()), lead)
-    opener = lead.removeprefix(user_end)
-    if has_prompt and (not opener.strip() or opener in _after(chat, 1)):
+    # Some templates put other white space in their prompt than before an answer.
+    is_alike = _unspaced(prompt) == _unspaced(leads[0])
+    for given in (prompt, leads[0]) if is_alike else (prompt,):
+        lead = _common_start(atom, *leads, *([given] if has_prompt else []))
+        opener = lead.removeprefix(_common_start(atom, lead, _after(asked, 0)) if asked else "")
+        if not has_prompt or (opener.strip() and opener not in _after(chat, 1)):
+            break
+    else:
         raise UnmaskableError("its generation prompt is not how it opens the assistant's turns")
     if not lead.strip():
         raise UnmaskableError("it puts no marker between a question and its answer")
-    return (opener if opener.strip() else lead).lstrip(), prompt[len(lead) :]
+    return (opener if opener.strip() else lead).lstrip(), given[len(lead) :]
 
 
 def _add_tool_markers(
     markers: Markers,
-    template: Template,
+    show: _Show,
     capabilities: Capabilities,
     control: re.Pattern[str],
     atom: re.Pattern[str],
     chat: str,
 ) -> Markers:
-    called = attempt(template, USER, capabilities.call)
-    answered = attempt(template, USER, capabilities.call, TOOL, ASSISTANT) or called
+    called = show(USER, capabilities.call)
+    answered = show(USER, capabilities.call, TOOL, ASSISTANT) or called
     varying = {
         word for kind in (control, _TAG) for word in set(kind.findall(answered)) - set(kind.findall(chat))
     }
@@ -110,16 +132,20 @@ def _add_tool_markers(
             closers.update((control.findall(own) or _TAG.findall(own))[-1:])
     if {2, 3} <= {found.message for found in find_slots(answered)}:
         lead = _before(answered, 3)
-        prompted = attempt(template, USER, capabilities.call, TOOL, prompt=True)
+        prompted = show(USER, capabilities.call, TOOL, prompt=True)
         if markers.opener not in lead and prompted:
-            given = _common_start(atom, lead, _after(prompted, 2))
+            given = _common_start(atom, _unspaced(lead), _unspaced(_after(prompted, 2)))
             resumer = "".join((control.findall(given) or _TAG.findall(given))[-1:])
     return replace(markers, closers=frozenset(closers - {""}), resumer=resumer, varying=frozenset(varying))
 
 
 def _first_marker(text: str, control: re.Pattern[str]) -> str:
-    match = control.search(text)
+    match = control.search(text) or _TAG.match(text.lstrip())
     return match[0] if match else text.strip()
+
+
+def _unspaced(text: str) -> str:
+    return "".join(text.split())
 
 
 def _common_start(atom: re.Pattern[str], *texts: str) -> str:
