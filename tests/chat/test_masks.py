@@ -96,6 +96,26 @@ def test_a_call_may_lack_content_and_have_its_arguments_as_text(name):
     assert document(chats, 0) == document(chats, 1)
 
 
+def test_a_schema_that_is_printed_bare_does_not_make_arguments_text():
+    source = "{{ tools }}" + chatml(
+        "(m.tool_calls[0].function.arguments|tojson if m.tool_calls else m.content)"
+    )
+    record = chat(user("q"), assistant("", tool_calls=[call("f", {"a": 1})]), tools=AGENT["tools"])
+    assert trained(record, source=source) == ['{"a": 1}<|im_end|>']
+
+
+def test_null_content_beside_a_call_is_no_empty_answer():
+    source = each(
+        "{% if m.content is not none %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endif %}"
+        "{% for call in m.tool_calls %}<|im_start|>assistant\n{{ call.function.arguments|tojson }}<|im_end|>"
+        "{% endfor %}",
+        "<|im_start|>assistant\n",
+    )
+    record = chat(user("q"), assistant(None, tool_calls=[call("f", {"a": 1})]), result("r"), assistant("b"))
+    assert decode(document(encode([record], source=source))[0]).count("assistant") == 2
+    assert trained(record, source=source) == ['{"a": 1}<|im_end|>', "b<|im_end|>"]
+
+
 def test_arguments_that_must_be_parsed_and_cannot_be_are_a_bad_line():
     assert "not JSON" in reason_for(chat(user("q"), assistant("", tool_calls=[call("f", "{oops")])), "gemma4")
 

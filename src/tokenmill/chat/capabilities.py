@@ -11,7 +11,7 @@ from typing import Any
 from tokenmill.chat.messages import TOOL_ROLES, Message, ToolResult
 from tokenmill.chat.records import Conversation
 from tokenmill.chat.sandbox import RefusedError, Template
-from tokenmill.chat.skeleton import ConversationShape, MessageShape, SlotKind, skeleton, slot
+from tokenmill.chat.skeleton import ConversationShape, MessageShape, SlotKind, find_slots, skeleton, slot
 from tokenmill.sources.shapes import BadRecord, parse_json
 
 USER, ASSISTANT, SYSTEM, TOOL = map(MessageShape, ("user", "assistant", "system", "tool"))
@@ -49,7 +49,15 @@ def fit_template(template: Template) -> Template:
     with_null = template.needing("null")
     if not learn_capabilities(template).arguments and learn_capabilities(with_null).arguments:
         return with_null
-    return template
+    with_key = template.needing("content_key")
+    null, absent, empty = (
+        attempt(form, USER, MessageShape("assistant", content, calls=(dict,)), TOOL, ASSISTANT)
+        for form, content in ((with_key, None), (template, None), (template, ""))
+    )
+    other = absent or empty
+    # A longer text would spell None.
+    is_tidier = 0 < len(null) < len(other) and len(find_slots(null)) == len(find_slots(other))
+    return with_key if is_tidier else template
 
 
 def learn_capabilities(template: Template) -> Capabilities:
@@ -58,7 +66,7 @@ def learn_capabilities(template: Template) -> Capabilities:
         return text if slot(1, SlotKind.CALL) in text else ""
 
     as_object, as_text = (show_call("", kind) or show_call(None, kind) for kind in (dict, str))
-    if "{'key'" in as_object and as_text:
+    if repr({"key": slot(1, SlotKind.CALL)}) in as_object and as_text:
         as_object = ""
     arguments: tuple[type, ...] = (dict,) if as_object else ()
     is_verbatim = json.dumps({"key": slot(1, SlotKind.CALL)}) in as_text and '"key":' in as_object

@@ -175,6 +175,7 @@ class Template:
         self.needs_tools = needs_tools  # it is only ever used for conversations that have them
         self.needs_parts = False  # it shows content only as a list of parts
         self.needs_null = False  # it shows calls only beside a content of null
+        self.needs_content_key = False  # it takes absent content, unlike null, for an empty answer
         self._compiled = _compile(source)
         today = datetime.fromisoformat(date)
         self._variables = {
@@ -195,6 +196,8 @@ class Template:
         content = message.get("content")
         if self.needs_null and "tool_calls" in message and not content:
             return message | {"content": None}
+        if self.needs_content_key and "content" not in message:
+            return message | {"content": None}
         if self.needs_parts and not isinstance(content, list | dict):
             return message | {"content": [{"type": "text", "text": content or ""}]}
         return message
@@ -206,7 +209,7 @@ class Template:
         """
         variables = self._variables.copy()
         variables["messages"], variables["tools"] = conversation.messages, conversation.tools
-        if self.needs_parts or self.needs_null:
+        if self.needs_parts or self.needs_null or self.needs_content_key:
             variables["messages"] = [self._as_needed(message) for message in conversation.messages]
         if conversation.documents:
             variables["documents"] = conversation.documents
