@@ -74,6 +74,9 @@ SAME_AS_AGENT = {
         ],
         "tools": [{"functionDeclarations": [BARE]}],
     },
+    "call as a part": agent_with(
+        assistant([{"type": "tool_call", "value": ASK}]), result("2 m"), tools=[TIDE]
+    ),
     "ms-swift": agent_with(
         {"role": "tool_call", "content": ASK},
         {"role": "tool_response", "content": "2 m"},

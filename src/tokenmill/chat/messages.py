@@ -163,7 +163,7 @@ def _read_content(message: Message, role: str, number: int) -> list[Message]:
     results: list[Message] = []
     for part in ({"text": item} if isinstance(item, str) else without_nulls(item) for item in content):
         kind = part.get("type") or "text"
-        call = part if kind == "tool_use" else _inner(part, "functionCall", "function_call")
+        call = _call_in(part)
         is_thought = kind in _REASONING_PARTS or part.get("thought") is True
         if (call or is_thought) and is_flagged(part):
             raise BadRecord(
@@ -195,6 +195,12 @@ def _read_content(message: Message, role: str, number: int) -> list[Message]:
 
 def _inner(part: dict[str, Any], *keys: str) -> Any:
     return next((part[key] for key in keys if isinstance(part.get(key), dict)), None)
+
+
+def _call_in(part: dict[str, Any]) -> Any:
+    if inner := _inner(part, "functionCall", "function_call", "tool_call"):
+        return inner
+    return part.get("value", part) if part.get("type") in ("tool_use", *_CALL_ROLES) else None
 
 
 def _tool_result(part: dict[str, Any], number: int) -> Message | None:
