@@ -46,6 +46,7 @@ SAME_AS_RIVER = {
     "instruction": {"system": "Be brief.", "instruction": "A river?", "response": "The Tamar."},
     "query": {"system": "Be brief.", "query": "A river?", "response": "The Tamar.", "history": []},
     "input": {"system_prompt": "Be brief.", "input": "A river?", "output": "The Tamar."},
+    "question": {"system_message": "Be brief.", "question": "A river?", "response": "The Tamar."},
     "pairs": {"system": "Be brief.", "conversation": [{"human": "A river?", "assistant": "The Tamar."}]},
     "parts": chat(
         user([{"type": "text", "value": "A river?"}]) | {"loss_weight": 0.0},

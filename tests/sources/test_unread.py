@@ -49,6 +49,11 @@ def test_prose_that_first_appears_late_draws_one_warning_with_its_map(tmp_path, 
         (chat(user("Hi"), assistant("Hello."), rejected_response="Go away."), "'rejected_response'"),
         (chat(user("Hi"), assistant("Hello.", scratchpad=PROSE)), "scratchpad"),
         ({"text": PROSE, "train": False}, "'train'"),
+        ({"text": PROSE, "title": PROSE}, r"text='{title}\n\n{text}'"),
+        (chat(user("Hi"), assistant("Hello."), loss_mask=[0, 0]), "'loss_mask' looks like a list"),
+        (chat(user("Hi"), assistant("Hello."), loss_mask="[0, 0]"), "'loss_mask' looks like a list"),
+        (chat(user("Hi"), assistant("Hello."), trainable_turns=[1]), '"train": false'),
+        ({"prompt": "6×7?", "completion": "48", "label": 0}, "--where 'label is None or label'"),
         ({"instruction": "A river?", "output": "Tamar", "text": "A river? Tamar"}, "--chat-template"),
     ],
 )
@@ -67,6 +72,7 @@ def test_an_unread_field_that_looks_like_content_is_named(tmp_path, record, name
         ({"function_calls": "tide()"}, "[].function_calls'"),
         ({"ignore": True}, '"train": false'),
         ({"label": 0}, '"train": false'),
+        ({"loss_scale": [0.0, 1.0]}, '"train": false'),
     ],
 )
 @pytest.mark.parametrize("place", ["list", "JSON text", "completion", "mapped"])

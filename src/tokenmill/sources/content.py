@@ -24,7 +24,7 @@ _CONTENT_NAME = re.compile(
 _TOOL_NAME = re.compile("functions|tools|(function|tool)_?calls?")
 _FLAG_NAME = re.compile(
     "((is|has|do|should|no|skip|ignore|use_for)_)?"
-    "(train(ed|ing|able)?|loss|learn|mask(ed)?|ignored?|skip|supervised?)(_(on|loss|turn|flag))?"
+    "(train(ed|ing|able)?|loss|learn|mask(ed)?|ignored?|skip|supervised?)(_(on|loss|flag|mask|scale|weights?|turns?|indices))?"
 )
 _MEDIA_NAME = re.compile("(.*_)?(images?|img|audios?|videos?)(_(urls?|paths?|files?|bytes))?")
 _MEDIA = re.compile(r"(?i)data:(image|audio|video)/|\S+\.(png|jpe?g|gif|webp|wav|mp[34]|flac|ogg|webm)$")
@@ -44,13 +44,14 @@ class Content(Enum):
     TOOLS = "tools or calls to them"
     MEDIA = "an image, audio or video"
     FLAG = "a flag that says what to train on"
+    MASK = "a list that says what to train on"
 
 
-def content_kind(field: Field, value: Any) -> Content | None:
+def content_kind(field: Field, value: Any, *, is_chat: bool = False) -> Content | None:
     """Say what kind of content a field seems to hold. None: it is metadata, or empty."""
     name, is_in_message = fold(field[-1]), len(field) > 1 and field[0].endswith("[]")
-    if _is_flag(name, value, is_in_message=is_in_message):
-        return Content.FLAG
+    if kind := _flag_kind(name, value, is_chat=is_chat):
+        return kind
     if not isinstance(value, str | bytes | list) or not value:
         return None
     if (
@@ -77,10 +78,13 @@ def content_kind(field: Field, value: Any) -> Content | None:
     return None
 
 
-def _is_flag(name: str, value: Any, *, is_in_message: bool) -> bool:
-    if name in FLAGS:  # a record's label is likelier to be a class
-        return (is_in_message or name not in LABELS) and str(value).lower() in ("true", "false", "0", "0.0")
-    return bool(_FLAG_NAME.fullmatch(name)) and str(value).lower() in ("true", "false")
+def _flag_kind(name: str, value: Any, *, is_chat: bool) -> Content | None:
+    if (name in LABELS and not is_chat) or not (name in FLAGS or _FLAG_NAME.fullmatch(name)):
+        return None  # the label of a plain text is a class
+    spelled = str(value[:_LOOKED_AT] if isinstance(value, list) else value).lower()
+    if spelled in ("true", "false") or (name in FLAGS and spelled in ("0", "0.0")):
+        return Content.FLAG
+    return Content.MASK if name not in LABELS and spelled.startswith("[") and spelled != "[]" else None
 
 
 def weight(value: Any, depth: int = 0) -> int:

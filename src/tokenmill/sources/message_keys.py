@@ -4,13 +4,13 @@ import functools
 from typing import Any
 
 from tokenmill.sources.keys import fold
-from tokenmill.sources.shapes import FLAGS, LABELS, Record, first_filled
+from tokenmill.sources.shapes import FLAGS, Record, first_filled, is_read_flag
 
 CONTENT_KEYS = ("content", "value", "parts", "text")  # the first that a message has is read
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")  # the first that is filled
 _PAIRS = (("human", "assistant"), ("user", "assistant"), ("input", "output"))
-_ALWAYS_READ = FLAGS.union(("role", "from", "name", "tool_calls", "tool_call_id", "function_call"))
-_KNOWN = _ALWAYS_READ.union(CONTENT_KEYS, REASONING_KEYS, ["system"], *_PAIRS)
+_ALWAYS_READ = frozenset({"role", "from", "name", "tool_calls", "tool_call_id", "function_call"})
+_KNOWN = _ALWAYS_READ.union(FLAGS, CONTENT_KEYS, REASONING_KEYS, ["system"], *_PAIRS)
 _SPELLINGS = {key.replace("_", ""): key for key in _KNOWN}
 
 
@@ -53,8 +53,8 @@ def unread_fields(raw: Record) -> Record:
     copies = ["", *(message[key] for key in read if key in message)]
 
     def is_read(key: str, value: Any) -> bool:
-        if key in LABELS:
-            return str(value).lower() in ("true", "false")
-        return key in (FLAGS if pair else _ALWAYS_READ) or (key in _KNOWN and value in copies)
+        if key in FLAGS:
+            return is_read_flag(key, value)
+        return (key in _ALWAYS_READ and not pair) or (key in _KNOWN and value in copies)
 
     return {key: value for key, value in message.items() if not is_read(key, value)}

@@ -125,8 +125,9 @@ SHAPES = (
 )
 KNOWN_SHAPES = "messages, conversations, prompt and completion, question and answer, instruction and output"
 
-SYSTEM_KEYS = ("system", "system_prompt", "systeminstruction", "system_instruction")  # the first is read
-TOOL_KEYS = ("tools", "functions")  # likewise
+# Of each of these two, the first that is filled is read.
+SYSTEM_KEYS = ("system", "system_prompt", "system_message", "systeminstruction", "system_instruction")
+TOOL_KEYS = ("tools", "functions")
 # False or 0 in one of these means "do not train on this", in a record, a message or a part.
 TRAIN_FLAGS = frozenset({
     "weight", "loss", "loss_weight", "loss_scale", "loss_mask", "step_loss_mask", "compute_loss",
@@ -169,6 +170,13 @@ def first_filled(record: Record, keys: tuple[str, ...]) -> str | None:
         if record.get(key) not in (None, ""):
             return key
     return None
+
+
+def is_read_flag(key: str, value: Any) -> bool:
+    """Tell whether `is_flagged` can judge by this field. It cannot by a list, or by a label of 0."""
+    if key in LABELS:
+        return str(value).strip().lower() in ("true", "false")
+    return key in FLAGS and not isinstance(value, list | dict) and not str(value).startswith("[")
 
 
 def is_flagged(item: Record) -> bool:

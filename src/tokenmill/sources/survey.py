@@ -15,6 +15,7 @@ from tokenmill.sources.message_keys import content_key, respelled, unread_fields
 from tokenmill.sources.types import MOST_FIELDS, FieldSurvey, FileLayout
 
 _PART_OF_AN_ANSWER = re.compile("(.*_)?(reasoning|rationale|explanation|solution|cot|thoughts?|thinking)")
+_LEADS_A_TEXT = ("title", "headline", *shapes.ASKED)
 _SKIP_WORD = re.compile("masked|no_|ignore|skip")
 _MOST_PLANS = 1000
 
@@ -132,7 +133,7 @@ class Surveyor:
             if item is None or any(lower[: len(read)] == read[: len(lower)] for read in plan.read):
                 continue
             warnings: tuple[tuple[str, str], ...] = ()
-            if kind := content_kind(field, item):
+            if kind := content_kind(field, item, is_chat=self._layout.is_chat):
                 advice = self._advice(name, kind, plan)
                 warnings = (
                     (name, f"The field {name!r} looks like {kind.value}, and was not read. {advice}"),
@@ -144,7 +145,7 @@ class Surveyor:
         field = f"{{{name}}}"
         if kind is Content.MEDIA:
             return "Only text can be tokenized."
-        if kind is Content.FLAG and "[]" in name:
+        if kind is Content.MASK or (kind is Content.FLAG and "[]" in name):
             return 'To keep a message from being trained, give it "train": false.'
         if kind is Content.FLAG:
             return f"To leave out such records, pass --where {shlex.quote(_keeping(name))}."
@@ -160,12 +161,15 @@ class Surveyor:
                 templates = {"prompt": prompt, "completion": rf"{field}\n\n{completion}"}
             else:
                 templates = {"prompt": rf"{prompt}\n\n{field}", "completion": completion}
+        elif plan.shape and fold(name) == "text":
+            templates = {"text": field}
         elif plan.shape and fold(name) in shapes.ANSWERED:
             templates = {"prompt": f"{{{plan.shape[0]}}}", "completion": field}
         elif plan.shape:
             templates = {"tools" if re.search("tool|function", name) else "system": field}
         else:
-            templates = {"text": rf"{{{_shown(self._layout.field or ('text',))}}}\n\n{field}"}
+            parts = [f"{{{_shown(self._layout.field or ('text',))}}}", field]
+            templates = {"text": r"\n\n".join(parts[::-1] if fold(name) in _LEADS_A_TEXT else parts)}
         return "To use it, pass " + " ".join(
             f"--map {key}={shlex.quote(text)}" for key, text in templates.items()
         )
@@ -192,11 +196,7 @@ def _read_keys(record: shapes.Record, shape: shapes.RecordShape | None, *, is_ma
         shapes.first_filled(record, choices) or choices[0]
         for choices in (shapes.SYSTEM_KEYS, shapes.TOOL_KEYS)
     ]
-    keys += [
-        key
-        for key in record
-        if key in shapes.FLAGS and (key not in shapes.LABELS or type(record[key]) is bool)
-    ]
+    keys += [key for key, value in record.items() if shapes.is_read_flag(key, value)]
     return [key for key in keys if record.get(key) is not None]
 
 
