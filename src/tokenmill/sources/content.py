@@ -24,7 +24,8 @@ _CONTENT_NAME = re.compile(
 _TOOL_NAME = re.compile("functions|tools|(function|tool)_?calls?")
 _FLAG_NAME = re.compile(
     "((is|has|do|should|no|skip|ignore|use_for)_)?"
-    "(train(ed|ing|able)?|loss|learn|mask(ed)?|ignored?|skip|supervised?)(_(on|loss|flag|mask|scale|weights?|turns?|indices))?"
+    "(train(ed|ing|able)?|loss|learn|mask(ed)?|ignored?|skip|supervised?)"
+    "(_(on|loss|flag|mask|scale|weights?|turns?|indices))?"
 )
 _MEDIA_NAME = re.compile("(.*_)?(images?|img|audios?|videos?)(_(urls?|paths?|files?|bytes))?")
 _MEDIA = re.compile(r"(?i)data:(image|audio|video)/|\S+\.(png|jpe?g|gif|webp|wav|mp[34]|flac|ogg|webm)$")
