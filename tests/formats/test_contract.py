@@ -1,6 +1,8 @@
 """What every format does: write, be recognised, read back, and convert there and back."""
 
+import contextlib
 import shutil
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -128,6 +130,36 @@ def test_a_short_or_missing_shard_fails_at_once_by_name(tmp_path, store, format,
     shard.unlink()
     with pytest.raises(TokenmillError, match=shard.name):
         read_split(out)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_short_or_missing_file_of_any_kind_never_shortens_the_data(tmp_path, store, format):
+    seq_len, out = 48 if FORMATS[format].rows == "required" else None, tmp_path / "out"
+    manifest = tokenmill.convert(
+        store, out, format=format, seq_len=seq_len, shard_tokens=3000, splits="train"
+    )
+    (out / "tokenmill.json").unlink()
+
+    def read():
+        data = read_split(out)
+        return whole(data.tokens), None if data.ends is None else whole(data.ends)
+
+    expected = read()
+    kinds = defaultdict(list)
+    for entry in manifest.files:
+        kinds[entry.path.rpartition(".")[2]].append(out / entry.path)
+    # A series may begin at any number, so only a shard in the middle is sure to be missed.
+    for path in (paths[len(paths) // 2] for paths in kinds.values()):
+        content = path.read_bytes()
+        path.write_bytes(content[:-8])
+        # Bare tokens with no index cannot show that they were cut.
+        if len(kinds) > 1:
+            with contextlib.suppress(TokenmillError):
+                assert read() == expected, path.name
+        path.unlink()
+        with contextlib.suppress(TokenmillError):
+            assert read() == expected, path.name
+        path.write_bytes(content)
 
 
 @pytest.mark.parametrize("format", FORMATS)

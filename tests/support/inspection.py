@@ -10,17 +10,16 @@ from unittest import mock
 
 import tokenmill
 from tokenmill import cli
+from tokenmill.formats import FORMATS
 
 TOKENIZER, EOD, VOCAB_SIZE = "cl100k_base", 100_257, 100_331
-STREAM_FORMATS = ["native", "raw", "megatron", "llmc", "datatrove", "parquet", "litdata", "mds", "olmo"]
+STREAM_FORMATS = [name for name, spec in FORMATS.items() if spec.rows != "required"]
+ROW_FORMATS = [name for name, spec in FORMATS.items() if spec.rows != "never"]
 MASK_FORMATS = ["forager", "datatrove", "parquet", "olmo"]
 # Every way in which a format lays tokens out. Those named "chat" are built from conversations.
 LAYOUTS = (
     {name: {"format": name} for name in STREAM_FORMATS}
-    | {
-        f"{name}-rows": {"format": name, "seq_len": 32}
-        for name in ["forager", "arrayrecord", "raw", "llmc", "datatrove", "parquet", "litdata", "mds"]
-    }
+    | {f"{name}-rows": {"format": name, "seq_len": 32} for name in ROW_FORMATS}
     | {f"{name}-padded": {"format": name, "seq_len": 32, "remainder": "pad"} for name in MASK_FORMATS}
     | {
         f"{name}-best-fit": {"format": name, "seq_len": 16, "pack": "best-fit", "shuffle": True}
