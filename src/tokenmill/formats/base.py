@@ -135,7 +135,7 @@ class CardText:
     library: str = "NumPy"  # that `code` needs
     # Python that reads the folder `path` and leaves a first sample in `ids`. `hub.card_code` fills it in:
     # {split}, {stem} and {folder} of the first file, {dtype}, {dtype_name}, {token_size}, {width},
-    # {width_less_one}, {eod}, {pad}, {vocab_size}.
+    # {width_less_one}, {eod}, {pad}, {vocab_size}. Other braces are doubled, as in {{path}}.
     code: str
     code_with_mask: str | None = None
     data_files: str | None = None  # the pattern of a {split}'s files, if the Hub's viewer can show them
@@ -175,7 +175,8 @@ class Format:
     # Refuses, or warns of, a dtype for a vocabulary of the given size.
     check_dtype: Callable[[str, int], str | None] = lambda dtype, vocab_size: None
 
-    shard_names: Callable[[OutputSplit, Shard], list[str]]
+    shard_names: Callable[[OutputSplit, Shard], list[str]]  # every file that `write` makes for a shard
+    # Writes through `sink.file`, or `sink.range` with `writes_ranges`. A block's ends count from its start.
     write: Callable[[ShardRange, Iterable[Block], Sink], None]
     index_names: Callable[[OutputSplit, Sequence[Shard]], list[str]] = lambda target, shards: []
     write_index: Callable[[OutputSplit, Sequence[Shard], Sink], None] = _no_index
@@ -185,6 +186,7 @@ class Format:
 
     # From a folder and the sizes of the files in it: the files of each split, if they are of this format.
     recognise: Callable[[str, Mapping[str, int]], dict[str, list[str]]]
+    # Raises at a short or missing file. Ends are exclusive, and count from the start of the split.
     read: Callable[[SplitFiles], Split]
     # From the folder of one data file: the dataset's folder, if the file cannot be read without that.
     folder_of: Callable[[str], str | None] = lambda folder: None
