@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from support.inspection import ROW_FORMATS, STREAM_FORMATS, make_foreign
 from support.pipeline import (
     EOD,
     assert_balanced,
@@ -30,11 +31,9 @@ from tokenmill.formats import FORMATS, find_dataset
 
 pytestmark = pytest.mark.usefixtures("tiny_units")
 TEXTS = {"train": make_texts(250), "val": make_texts(40, seed=1)}
-ROWS = [name for name, spec in FORMATS.items() if spec.rows != "never"]
-STREAMS = [name for name, spec in FORMATS.items() if spec.rows != "required"]
 LAYOUTS = [
-    *({"format": name} for name in STREAMS),
-    *({"format": name, "seq_len": 48, "remainder": "pad"} for name in ROWS),
+    *({"format": name} for name in STREAM_FORMATS),
+    *({"format": name, "seq_len": 48, "remainder": "pad"} for name in ROW_FORMATS),
 ]
 
 
@@ -54,6 +53,12 @@ def chat_store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chat")
     tokenmill.build(iter(make_chats(80)), folder, tokenizer=gpt2(), chat_template="chatml")
     return folder
+
+
+def export(store, out, format, **options):
+    """Convert to a stream, or to rows where the format holds nothing else."""
+    seq_len = None if format in STREAM_FORMATS else 48
+    return tokenmill.convert(store, out, format=format, seq_len=seq_len, **options)
 
 
 def expected_stream(format, split):
@@ -95,9 +100,8 @@ def test_building_directly_gives_the_same_files(tmp_path, store, layout):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_the_files_are_recognised_and_read_without_a_manifest(tmp_path, store, format):
-    seq_len = 48 if FORMATS[format].rows == "required" else None
-    manifest = tokenmill.convert(store, tmp_path / "out", format=format, seq_len=seq_len, shard_tokens=3000)
-    (tmp_path / "out/tokenmill.json").unlink()
+    manifest = export(store, tmp_path / "out", format, shard_tokens=3000)
+    make_foreign(tmp_path / "out")
     found = find_dataset(tmp_path / "out")
     assert (found.format, set(found.files)) == (format, set(TEXTS))
     for split, info in manifest.splits.items():
@@ -111,12 +115,10 @@ def test_the_files_are_recognised_and_read_without_a_manifest(tmp_path, store, f
 @pytest.mark.parametrize("has_manifest", [True, False])
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_short_or_missing_shard_fails_at_once_by_name(tmp_path, store, format, has_manifest):
-    seq_len, out = 48 if FORMATS[format].rows == "required" else None, tmp_path / "out"
-    manifest = tokenmill.convert(
-        store, out, format=format, seq_len=seq_len, shard_tokens=3000, splits="train"
-    )
+    out = tmp_path / "out"
+    manifest = export(store, out, format, shard_tokens=3000, splits="train")
     if not has_manifest:
-        (out / "tokenmill.json").unlink()
+        make_foreign(out)
     kind = max(manifest.files, key=lambda entry: entry.size).path.rpartition(".")[2]
     shard = (
         out
@@ -134,11 +136,9 @@ def test_a_short_or_missing_shard_fails_at_once_by_name(tmp_path, store, format,
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_short_or_missing_file_of_any_kind_never_shortens_the_data(tmp_path, store, format):
-    seq_len, out = 48 if FORMATS[format].rows == "required" else None, tmp_path / "out"
-    manifest = tokenmill.convert(
-        store, out, format=format, seq_len=seq_len, shard_tokens=3000, splits="train"
-    )
-    (out / "tokenmill.json").unlink()
+    out = tmp_path / "out"
+    manifest = export(store, out, format, shard_tokens=3000, splits="train")
+    make_foreign(out)
 
     def read():
         data = read_split(out)
@@ -164,8 +164,7 @@ def test_a_short_or_missing_file_of_any_kind_never_shortens_the_data(tmp_path, s
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_one_split_opens_without_the_others_files(tmp_path, store, format):
-    seq_len = 48 if FORMATS[format].rows == "required" else None
-    manifest = tokenmill.convert(store, tmp_path / "out", format=format, seq_len=seq_len)
+    manifest = export(store, tmp_path / "out", format)
     for entry in manifest.files:
         if entry.split == "train":
             (tmp_path / "out" / entry.path).unlink()
@@ -173,7 +172,7 @@ def test_one_split_opens_without_the_others_files(tmp_path, store, format):
     assert len(stream(tmp_path / "moved", "val")) == manifest.splits["val"].tokens
 
 
-@pytest.mark.parametrize("format", [name for name in ROWS if FORMATS[name].allows_best_fit])
+@pytest.mark.parametrize("format", [name for name in ROW_FORMATS if FORMATS[name].allows_best_fit])
 @pytest.mark.parametrize("kind", ["text", "chat"])
 def test_best_fit_rows_keep_their_bounds(tmp_path, store, chat_store, format, kind):
     source, out = store if kind == "text" else chat_store, tmp_path / "out"
